@@ -1,0 +1,116 @@
+"""Every use of an interface that torch or Triton does not document. Check this file on an upgrade."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+_guards: Any = torch._C._dynamo.guards
+
+#: `torch.empty_strided` for the CPU at half the cost; Inductor's generated code calls it too.
+empty_strided_cpu: Callable[..., torch.Tensor] = _guards._empty_strided_cpu
+
+#: Source text for host functions, true while any tensor may carry a forward-mode tangent.
+DUAL_LEVEL_ACTIVE = "{}._current_level >= 0"
+dual_levels: Any = forward_ad
+
+#: `torch.autograd.graph.increment_version` for a tuple of tensors, without its Python wrapper.
+increment_versions: Callable[..., None] = torch._C._increment_version
+
+#: `torch.jit.is_tracing` without its Python wrapper.
+is_tracing: Callable[[], bool] = torch._C._is_tracing
+
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_PLAIN_KEYS = re.compile(
+    r"CPU|CUDA|Meta|ADInplaceOrView|BackendSelect|Conjugate|Negative|Auto(grad|cast)(CPU|CUDA|Meta|Functionality)"
+)
+
+
+@functools.lru_cache(maxsize=256)
+def _keys_are_plain(keys: str) -> bool:
+    return all(_PLAIN_KEYS.fullmatch(key) for key in re.findall(r"\w+", keys)[1:])
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether the tensor is ordinary strided memory, with no transform, tracer or dispatch mode watching it."""
+    return (
+        type(tensor) in PLAIN_TYPES
+        and _keys_are_plain(str(torch._C._dispatch_keys(tensor)))
+        and _keys_are_plain(str(torch._C._dispatch_tls_local_include_set()))
+    )
+
+
+def has_data(tensor: torch.Tensor) -> bool:
+    """Whether Python may branch on the tensor's values."""
+    return not (
+        torch.compiler.is_compiling()
+        or tensor.is_meta
+        or under_transform()
+        or torch.jit.is_tracing()
+        or isinstance(tensor, torch._subclasses.FakeTensor)
+        or any(torch._C._get_dispatch_mode(key) for key in torch._C._TorchDispatchModeKey.__members__.values())
+    )
+
+
+def tensor_guard(tensor: torch.Tensor, strides: Sequence[int | None]) -> Callable[[Any], bool]:
+    """One native test that a value is like `tensor` in all but its sizes and the strides given as `None`.
+
+    It compares type, dtype, device, rank, `requires_grad`, and the dispatch keys with this thread's modes applied.
+    """
+    sizes = [None] * tensor.dim()
+    return _guards.TensorGuards(tensor, dynamic_dims_sizes=[sizes], dynamic_dims_strides=[list(strides)]).check
+
+
+def stamp(tensor: torch.Tensor) -> tuple[int, int]:
+    """A value that changes when the tensor is written or moved. Tensors made in inference mode count no writes."""
+    return -1 if tensor.is_inference() else tensor._version, address(tensor)
+
+
+def address(tensor: torch.Tensor) -> int:
+    """Where the tensor's data starts, or 0 if it has no memory of its own."""
+    return tensor.data_ptr() if type(tensor) in PLAIN_TYPES and torch._C._has_storage(tensor) else 0
+
+
+def dual_level_active() -> bool:
+    return dual_levels._current_level >= 0
+
+
+def under_transform() -> bool:
+    """Whether a `torch.func` transform is running."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
+def assert_async(condition: torch.Tensor, message: str) -> None:
+    """Assert on the tensor's device, without waiting for it."""
+    torch._assert_async(condition, message)
+
+
+def triton_interpreter(function: Callable[..., None]) -> Any:
+    """`function` as a kernel that Triton's interpreter runs, whatever TRITON_INTERPRET says."""
+    from triton.runtime.interpreter import InterpretedFunction
+
+    return InterpretedFunction(function)
+
+
+def triton_compile(
+    kernel: Any, target: tuple[str, int | str, int], args: Sequence[int], options: dict[str, Any]
+) -> Any:
+    """Compile for a GPU that need not be present, through the argument binding that a launch uses."""
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource, compile, make_backend
+    from triton.runtime.jit import create_function_from_signature
+
+    gpu = GPUTarget(*target)
+    backend = make_backend(gpu)
+    bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+    parsed, signature, constants, attributes = kernel._pack_args(backend, options, *bind(*args, **options))
+    return compile(ASTSource(kernel, signature, constants, attributes), target=gpu, options=parsed.__dict__)

@@ -1,0 +1,1 @@
+"""Decisions about a loop nest that hold for every target."""
