@@ -1,0 +1,1 @@
+"""Runs chains: picks a back end, allocates, launches, and tells autograd."""

@@ -1,0 +1,191 @@
+"""Autograd for reads and writes. A read is linear, so its derivatives of every order are reads and their transposes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from pyindex import private
+from pyindex.backends import eager
+from pyindex.host.operand import leaves, map_leaves
+from pyindex.host.trace import Trace
+from pyindex.parse.chain import Chain, Policy, Step, moves_of, policy
+from pyindex.plan import values
+from pyindex.run import kernels
+from pyindex.state import backend, forced
+
+_REPEATING_OPS = ("expand", "repeat", "repeat_interleave", "unfold")
+#: Stands for an index tensor, which autograd keeps.
+_SAVED = object()
+
+
+def is_recording(trace: Trace, requires_grad: bool) -> bool:
+    """Whether autograd, in either mode, may need to hear of this operation."""
+    dual = private.DUAL_LEVEL_ACTIVE.format(trace.reference(private.dual_levels))
+    return (requires_grad and trace.ask(torch.is_grad_enabled)) or trace.test(dual, private.dual_level_active())
+
+
+@dataclasses.dataclass(frozen=True)
+class Linear:
+    """A chain as a linear map. It holds no tensors: each use is given the indices."""
+
+    moves: tuple[Step, ...]
+    policy: Policy
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtypes: tuple[torch.dtype, ...]
+    first_sum: int
+    #: Backward may run in another thread, or after the `px.backend` block has ended.
+    backend: str | None
+
+    @staticmethod
+    def of(chain: Chain) -> tuple[Linear, list[torch.Tensor]]:
+        source, mode = chain.source, chain.policy.mode
+        dtypes, first_sum, fused = [source.dtype], 0, True
+        for op, args in chain.steps:
+            if op == "to" and args[0] != dtypes[-1]:
+                fused = fused and {dtypes[-1], args[0]} <= values.CASTABLE
+                dtypes += [args[0]] * fused
+            elif op in _REPEATING_OPS or leaves(args, torch.Tensor):
+                first_sum = len(dtypes) - 1
+        moves = map_leaves(moves_of(chain.steps), lambda leaf: _SAVED if isinstance(leaf, torch.Tensor) else leaf)
+        zero_fill = policy("raise" if mode == "check" else mode)
+        linear = Linear(moves, zero_fill, tuple(source.shape), source.stride(), tuple(dtypes), first_sum, forced.name)
+        return linear, leaves(chain.steps, torch.Tensor)
+
+    def chain(self, source: torch.Tensor, indices: Sequence[torch.Tensor], casts: bool = False) -> Chain:
+        remaining = iter(indices)
+        moves = map_leaves(self.moves, lambda leaf: next(remaining) if leaf is _SAVED else leaf)
+        return Chain(source, moves + tuple(("to", (dtype,)) for dtype in self.dtypes[1:] if casts), self.policy)
+
+    def read(self, source: torch.Tensor, indices: Sequence[torch.Tensor]) -> torch.Tensor:
+        chain = self.chain(source, indices, casts=True)
+        if not private.is_plain(source):
+            return eager.replay(chain)
+        with backend(self.backend):
+            return _Read.apply(self, [chain], source, *indices)
+
+    def transpose(self, value: torch.Tensor, indices: Sequence[torch.Tensor]) -> torch.Tensor:
+        if not private.is_plain(value):
+            return eager.accumulate(self.chain(value, indices), self.shape, self.dtypes[0], value)
+        with backend(self.backend):
+            return _Transpose.apply(self, value, *indices)
+
+
+def _keep(ctx: Any, linear: Linear, indices: Sequence[torch.Tensor]) -> None:
+    ctx.linear = linear
+    if any(ctx.needs_input_grad):
+        ctx.save_for_backward(*indices)
+    ctx.save_for_forward(*indices)
+
+
+class _Read(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, linear: Linear, chain: list[Chain], source: torch.Tensor, *indices: torch.Tensor) -> Any:
+        _keep(ctx, linear, indices)
+        return kernels.gather(chain[0])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> Any:
+        indices = ctx.saved_tensors
+        return None, None, ctx.linear.transpose(grads[0], indices), *[None] * len(indices)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor) -> Any:
+        return ctx.linear.read(tangents[2], ctx.saved_tensors)
+
+
+class _Transpose(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, linear: Linear, value: torch.Tensor, *indices: torch.Tensor) -> Any:
+        _keep(ctx, linear, indices)
+        chain = linear.chain(value, indices)
+        return kernels.accumulate(linear.shape, linear.strides, chain, linear.dtypes, linear.first_sum)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> Any:
+        indices = ctx.saved_tensors
+        return None, ctx.linear.read(grads[0], indices), *[None] * len(indices)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor) -> Any:
+        return ctx.linear.transpose(tangents[1], ctx.saved_tensors)
+
+
+def gather(chain: Chain) -> torch.Tensor:
+    """`kernels.gather`, differentiable."""
+    linear, indices = Linear.of(chain)
+    return _Read.apply(linear, [chain], chain.source, *indices)
+
+
+class _Write(torch.autograd.Function):
+    """Records a write and leaves the writing to `scatter`: autograd refuses a leaf only after `forward` has run.
+
+    `shares` is empty, or for amin and amax, the part of each result that comes from the old element and from the value.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, target: torch.Tensor, value: torch.Tensor, how: list[Any], *indices: torch.Tensor) -> Any:
+        linear, ctx.reduce, ctx.shares = how
+        ctx.value_shape = value.shape
+        _keep(ctx, linear, indices)
+        ctx.mark_dirty(target)
+        return target
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> Any:
+        indices, (grad,) = ctx.saved_tensors, grads
+        of_target = of_value = None
+        if ctx.needs_input_grad[0]:
+            of_target = grad * ctx.shares[0] if ctx.shares else grad
+            if not ctx.reduce:
+                of_target = _write_derivative(ctx, grad.clone(), grad.new_zeros(()), None)
+        if ctx.needs_input_grad[1]:
+            of_value = ctx.linear.read(grad, indices)
+            of_value = of_value * ctx.shares[1] if ctx.shares else of_value
+            padding = [1] * (len(ctx.value_shape) - of_value.dim())
+            of_value = of_value.reshape([*padding, *of_value.shape]).sum_to_size(ctx.value_shape)
+        return of_target, of_value, None, *[None] * len(indices)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor) -> Any:
+        target, value = tangents[:2]
+        if ctx.shares:
+            target, value = target.mul_(ctx.shares[0]), value * ctx.shares[1]
+        return _write_derivative(ctx, target, value, ctx.reduce and "sum")
+
+
+def _write_derivative(ctx: Any, target: torch.Tensor, value: torch.Tensor, reduce: str | None) -> torch.Tensor:
+    chain = ctx.linear.chain(target, ctx.saved_tensors)
+    if private.is_plain(target) and private.is_plain(value):
+        with backend(ctx.linear.backend):
+            scatter(chain, value, reduce)
+    else:
+        eager.put(chain, value, reduce)
+    return target
+
+
+def _shares(
+    linear: Linear, indices: Sequence[torch.Tensor], old: torch.Tensor, value: torch.Tensor, reduce: str
+) -> Any:
+    """Ties share the gradient evenly, as in `scatter_reduce`."""
+    new = old.clone()
+    kernels.scatter(linear.chain(new, indices), value, reduce)
+    reached = linear.read(new, indices)
+    old_wins, value_wins = old == new, (reached == value).reshape(reached.shape).to(old.dtype)
+    part = 1 / (old_wins + linear.transpose(value_wins, indices))
+    return old_wins * part, value_wins * linear.read(part, indices)
+
+
+def scatter(chain: Chain, value: torch.Tensor, reduce: str | None) -> None:
+    """`kernels.scatter`, differentiable."""
+    linear, indices = Linear.of(chain)
+    kernels.check(chain)
+    shares = (
+        _shares(linear, indices, chain.source.detach(), value.detach(), reduce) if reduce in ("amin", "amax") else ()
+    )  # type: ignore[arg-type]
+    _Write.apply(chain.source, value, [linear, reduce, shares], *indices)
+    kernels.scatter(chain, value, reduce)

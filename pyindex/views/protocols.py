@@ -1,0 +1,81 @@
+"""Lets a View stand where a tensor is expected, by reading it first."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_UNARY = ("neg", "pos", "abs", "invert", "bool", "int", "float", "complex", "index")
+_FORWARDED = ("contains", "reversed", "array", "dlpack", "dlpack_device")
+
+
+def _in_place(name: str) -> bool:
+    return name.endswith("_") and not name.endswith("__")
+
+
+def _refusal(name: str) -> RuntimeError:
+    return RuntimeError(f"{name} would change a temporary: write through a View with put(), or call get() first")
+
+
+def _read_all(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)([_read_all(item) for item in value])
+    if type(value) is dict:
+        return {name: _read_all(item) for name, item in value.items()}
+    return value.get() if isinstance(value, TensorProtocols) else value
+
+
+class TensorProtocols:
+    __slots__ = ()
+    #: Makes NumPy's operators defer to ours.
+    __array_priority__ = 1000
+
+    def get(self) -> torch.Tensor:
+        raise NotImplementedError
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if isinstance(kwargs.get("out"), TensorProtocols):
+            raise _refusal(f"{name}(out=)")
+        if (_in_place(name) or kwargs.get("inplace")) and args and isinstance(args[0], TensorProtocols):
+            raise _refusal(f"{name}()")
+        return func(*_read_all(args), **_read_all(kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(torch.Tensor, name):
+            raise AttributeError(f"'View' object has no attribute {name!r}")
+        if _in_place(name):
+
+            def refuse(*args: Any, **kwargs: Any) -> None:
+                raise _refusal(f"{name}()")
+
+            return refuse
+        return getattr(self.get(), name)
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        return iter(self.get())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.get(), spec) if spec else repr(self)
+
+
+def _forward(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: TensorProtocols, *args: Any, **kwargs: Any) -> Any:
+        operands = [self.get(), *_read_all(args)]
+        return function(*(operands[::-1] if reflected else operands), **kwargs)
+
+    return method
+
+
+for _name in _BINARY:
+    setattr(TensorProtocols, f"__r{_name}__", _forward(getattr(operator, f"__{_name}__"), reflected=True))
+for _name in (*_BINARY, *(f"i{name}" for name in _BINARY), *_COMPARISONS):
+    setattr(TensorProtocols, f"__{_name}__", _forward(getattr(operator, f"__{_name}__")))
+for _name in (*_UNARY, *_FORWARDED):
+    setattr(TensorProtocols, f"__{_name}__", _forward(getattr(torch.Tensor, f"__{_name}__")))
