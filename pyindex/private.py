@@ -114,3 +114,20 @@ def triton_compile(
     bind = create_function_from_signature(kernel.signature, kernel.params, backend)
     parsed, signature, constants, attributes = kernel._pack_args(backend, options, *bind(*args, **options))
     return compile(ASTSource(kernel, signature, constants, attributes), target=gpu, options=parsed.__dict__)
+
+
+def cpu_allocations(call: Callable[[], object]) -> list[int]:
+    """The bytes that torch's CPU allocator gives (+) and takes back (-) during a call, in order.
+
+    The documented profiler has the same records, but writes to stderr each time it starts.
+    """
+    autograd: Any = torch.autograd
+    config = torch._C._profiler.ProfilerConfig(
+        torch._C._profiler.ProfilerState.CPU, False, True, False, False, False, torch._C._profiler._ExperimentalConfig()
+    )
+    autograd._enable_profiler_legacy(config)
+    try:
+        call()
+    finally:
+        threads = autograd._disable_profiler_legacy()
+    return [event.cpu_memory_usage() for events in threads for event in events if event.kind() == "memory_alloc"]
