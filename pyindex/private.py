@@ -116,6 +116,10 @@ def triton_compile(
     return compile(ASTSource(kernel, signature, constants, attributes), target=gpu, options=parsed.__dict__)
 
 
+def is_profiling() -> bool:
+    return torch._C._autograd._profiler_enabled()
+
+
 def cpu_allocations(call: Callable[[], object]) -> list[int]:
     """The bytes that torch's CPU allocator gives (+) and takes back (-) during a call, in order.
 
