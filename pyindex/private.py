@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -87,6 +88,11 @@ def under_transform() -> bool:
 
 def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
+
+
+def openmp_parallel() -> Any:
+    """`GOMP_parallel` in the OpenMP runtime that torch has loaded, or `None` if this build has none."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
 def assert_async(condition: torch.Tensor, message: str) -> None:
