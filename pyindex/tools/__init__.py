@@ -1,0 +1,1 @@
+"""The benchmarking tool and the command line."""

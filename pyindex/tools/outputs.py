@@ -1,0 +1,77 @@
+"""Copies, sizes and compares what benchmarked functions take and return."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from pyindex import private
+
+_WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def flatten(value: Any) -> Iterator[Any]:
+    """The leaves of nested tuples, lists and dicts."""
+    if isinstance(value, (tuple, list, Mapping)):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from flatten(item)
+    else:
+        yield value
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in flatten(value) if isinstance(leaf, torch.Tensor)]
+
+
+def copy_of(value: Any) -> Any:
+    """A deep copy whose tensors keep their strides and aliasing, but not their autograd history."""
+    memo: dict[int, Any] = {}
+    for tensor in tensors_in(value):
+        if not tensor.is_leaf:
+            memo[id(tensor)] = copy.deepcopy(tensor.detach(), memo)
+    return copy.deepcopy(value, memo)
+
+
+def fresh_bytes(result: Any, args: tuple[Any, ...]) -> int:
+    """The bytes that a call had to write. A view of an argument counts nothing, and an expansion counts once."""
+    given = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(args) if private.address(tensor)}
+    stored = [(tensor, tensor.untyped_storage()) for tensor in tensors_in(result) if private.address(tensor)]
+    return sum(min(tensor.nbytes, storage.nbytes()) for tensor, storage in stored if storage.data_ptr() not in given)
+
+
+def as_words(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor's bits as integers, which compare in every dtype and treat NaN as any other value."""
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    plain = torch.view_as_real(plain) if plain.is_complex() else plain
+    return plain.view(_WORDS[plain.element_size()])
+
+
+def compare(actual: Any, expected: Any) -> bool:
+    """Whether two results are equal (true) or differ by rounding (false). Any other difference is an `AssertionError`."""
+    leaves, wanted = list(flatten(actual)), list(flatten(expected))
+    if len(leaves) != len(wanted):
+        raise AssertionError(f"it gave {len(leaves)} values, not {len(wanted)}")
+    return all([_compare_leaf(leaf, want) for leaf, want in zip(leaves, wanted, strict=True)])
+
+
+def _compare_leaf(actual: Any, expected: Any) -> bool:
+    if not isinstance(expected, torch.Tensor):
+        if hasattr(expected, "__array_interface__"):
+            return _compare_leaf(actual, torch.as_tensor(expected))
+        if isinstance(expected, (int, float, complex)):
+            torch.testing.assert_close(actual, expected, equal_nan=True)
+        elif actual != expected:
+            raise AssertionError(f"it gave {actual!r}, not {expected!r}")
+        return bool(actual == expected)
+    if not isinstance(actual, torch.Tensor):
+        actual = torch.as_tensor(actual)
+        # NumPy has no bfloat16, and moves its bits as int16.
+        actual = actual.view(expected.dtype) if (actual.dtype, expected.dtype) == (torch.int16, torch.bfloat16) else actual
+    alike = (actual.shape, actual.dtype, actual.device) == (expected.shape, expected.dtype, expected.device)
+    if alike and (torch.equal(as_words(actual), as_words(expected)) or torch.equal(actual, expected)):
+        return True
+    torch.testing.assert_close(actual, expected, equal_nan=True)
+    return False

@@ -1,0 +1,216 @@
+"""Checks the ways to run a case against each other, then times them in turns."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from pyindex.tools.meters import Args, Meter, Run, meter_for
+from pyindex.tools.outputs import compare, copy_of, fresh_bytes
+from pyindex.tools.results import FLOOR, OURS, PEER, Result, Timing
+
+MIN_RUNS, MAX_RUNS = 5, 41
+#: Short calls are timed in batches of about this length, which the clock and a cold first call cannot distort.
+_BATCH_SECONDS = 5e-4
+_MAX_BATCH = 128
+
+
+class MismatchError(AssertionError):
+    """pyindex's result is not torch's, so its time would mean nothing."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Way:
+    """One way to run a case. Of several with one name, the fastest is reported."""
+
+    name: str
+    #: The call to time, or the reason why there is none.
+    run: Run | str
+    role: str = PEER
+    #: Turns drawn arguments into those of `run`, untimed: a forward pass, say, or a conversion to NumPy.
+    prepare: Callable[[Args], Args] = lambda args: args
+    #: Turns the result into tensors for the check, untimed.
+    unpack: Callable[[Any], Any] = lambda result: result
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """A case, ready to run. Its first peer gives the expected values."""
+
+    name: str
+    device: torch.device
+    #: Gives the arguments for one call.
+    draw: Callable[[], Args]
+    ways: Sequence[Way]
+    group: str = ""
+    #: The positions of the arguments that a call writes to.
+    written: Sequence[int] = ()
+    #: The bytes that a call produces, from its result and its arguments.
+    size: Callable[[Any, Args], int] = fresh_bytes
+    #: Whether the host's share of a call is the subject, so that a GPU is timed by the wall clock too.
+    wall_clock: bool = False
+
+
+def compiled(fn: Run) -> Run | str:
+    """`torch.compile(fn)`, or why this Python or platform has none."""
+    try:
+        return torch.compile(fn)
+    except Exception as error:
+        return f"cannot run: {first_line(error)}"
+
+
+def measure(workload: Workload, seconds: float = 1.0, on_step: Callable[[str], None] = lambda text: None) -> Result:
+    """Check every way, then time them for about `seconds` in all, or for `MIN_RUNS` runs if that takes longer."""
+    meter = meter_for(workload.device, workload.wall_clock)
+    rows, sizes = _check(workload, meter, on_step)
+    ways = [way for way, row in rows.items() if row.first_call_seconds is not None]
+    on_step("warming up")
+    estimates, draw_seconds = _warm_up(workload, ways, meter, sizes)
+    args = workload.draw()
+    peaks = {way: meter.peak_bytes(_callable(way), way.prepare(args)) for way in ways}
+
+    calls = max(1, min(_MAX_BATCH, int(_BATCH_SECONDS / min(estimates)))) if meter.batches else 1
+    round_seconds = sum(estimates) + draw_seconds
+    calls = max(1, min(calls, int(seconds / (MIN_RUNS * round_seconds))))
+    runs = max(MIN_RUNS, min(MAX_RUNS, int(seconds / (calls * round_seconds)))) | 1
+    batches = [[workload.draw() for _ in range(calls)] for _ in range(runs)]
+    steady = len(set(sizes)) == 1
+    size_of = {id(args): sizes[0] if steady else _size(workload, args) for batch in batches for args in batch}
+    if any(size_of.values()):
+        ways.append(_copy(workload.device, size_of))
+        rows[ways[-1]] = Timing("copy", FLOOR)
+
+    on_step("timing")
+    for way, samples in _sample(ways, batches, meter).items():
+        low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+        rows[way] = dataclasses.replace(
+            rows[way], seconds=median, spread=(high - low) / median, peak_bytes=peaks.get(way)
+        )
+    output_bytes = statistics.median(statistics.mean(size_of[id(args)] for args in batch) for batch in batches)
+    return Result(workload.name, workload.group, round(output_bytes), runs, _best_by_name(list(rows.values())))
+
+
+def _callable(way: Way) -> Run:
+    assert not isinstance(way.run, str)
+    return way.run
+
+
+def _first(workload: Workload, role: str) -> Way:
+    return next(way for way in workload.ways if way.role == role)
+
+
+def _size(workload: Workload, args: Args) -> int:
+    way = _first(workload, OURS)
+    return workload.size(way.unpack(_callable(way)(*way.prepare(args))), args)
+
+
+def _first_call(workload: Workload, way: Way, args: Args, meter: Meter) -> tuple[tuple[Any, Any], float]:
+    """The result and the written arguments of a call on copies of those, and its time."""
+    own = tuple(copy_of(arg) if at in workload.written else arg for at, arg in enumerate(args))
+    with torch.random.fork_rng(devices=[workload.device] if workload.device.type == "cuda" else []):
+        meter.wait()
+        start = time.perf_counter()
+        result = _callable(way)(*way.prepare(own))
+        meter.wait()
+        elapsed = time.perf_counter() - start
+    return (way.unpack(result), [own[at] for at in workload.written]), elapsed
+
+
+def _check(workload: Workload, meter: Meter, on_step: Callable[[str], None]) -> tuple[dict[Way, Timing], list[int]]:
+    """A row for each way, with its first call's time if it passed; and the size of the expected result."""
+    args, reference = workload.draw(), _first(workload, PEER)
+    on_step(f"checking {reference.name}")
+    expected, reference_seconds = _first_call(workload, reference, args, meter)
+    rows = {}
+    for way in workload.ways:
+        elapsed, note = (reference_seconds, "") if way is reference else (None, way.run)
+        if way is not reference and not isinstance(way.run, str):
+            on_step(f"checking {way.name}")
+            elapsed, note = _check_way(workload, way, args, expected, meter)
+        rows[way] = Timing(way.name, way.role, first_call_seconds=elapsed, note=str(note))
+    return rows, [workload.size(expected[0], args)]
+
+
+def _check_way(workload: Workload, way: Way, args: Args, expected: Any, meter: Meter) -> tuple[float | None, str]:
+    try:
+        actual, elapsed = _first_call(workload, way, args, meter)
+    except Exception as error:
+        if way.role == OURS:
+            raise
+        return None, f"cannot run: {first_line(error)}"
+    try:
+        return elapsed, "" if compare(actual, expected) else "differs by rounding"
+    except AssertionError as error:
+        if way.role == OURS:
+            reference = _first(workload, PEER).name
+            raise MismatchError(f"{workload.name}: {way.name} does not match {reference}: {error}") from None
+        return None, f"wrong result: {first_line(error)}"
+
+
+def first_line(error: BaseException) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    return " ".join(lines[: 2 if lines[0].endswith(":") else 1])[:200]
+
+
+def _warm_up(workload: Workload, ways: Sequence[Way], meter: Meter, sizes: list[int]) -> tuple[list[float], float]:
+    """A rough cost for each way and for a draw. New draws also let compilers see which sizes vary."""
+    estimates, spent = [float("inf")] * len(ways), 0.0
+    for _ in range(3):
+        start = time.perf_counter()
+        args = workload.draw()
+        draw_seconds = time.perf_counter() - start
+        for at, way in enumerate(ways):
+            start = time.perf_counter()
+            meter.wall_seconds(_callable(way), [way.prepare(args)])
+            estimates[at] = min(estimates[at], time.perf_counter() - start)
+        sizes.append(_size(workload, args))
+        spent += sum(estimates)
+        if spent > 0.1:
+            break
+    return estimates, draw_seconds
+
+
+def _copy(device: torch.device, size_of: dict[int, int]) -> Way:
+    """The floor: as many bytes as each call's output, between two buffers that exist already."""
+    words = -(-max(size_of.values()) // 4)
+    target, source = (torch.ones(words, dtype=torch.float32, device=device) for _ in range(2))
+
+    def prepare(args: Args) -> Args:
+        count = -(-size_of[id(args)] // 4)
+        return target[:count], source[:count]
+
+    return Way("copy", torch.Tensor.copy_, FLOOR, prepare)
+
+
+def _sample(ways: Sequence[Way], batches: Sequence[Sequence[Args]], meter: Meter) -> dict[Way, list[float]]:
+    """Each way meets each batch once, but in another round than its neighbours, who would warm the cache for it."""
+    samples: dict[Way, list[float]] = {way: [] for way in ways}
+    order, shuffler = list(enumerate(ways)), random.Random(0)
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for turn in range(len(batches)):
+            shuffler.shuffle(order)
+            for at, way in order:
+                batch = batches[(turn + at) % len(batches)]
+                prepared = [way.prepare(args) for args in batch]
+                samples[way].append(meter.seconds(_callable(way), prepared))
+                del prepared
+    finally:
+        if collecting:
+            gc.enable()
+    return samples
+
+
+def _best_by_name(rows: Sequence[Timing]) -> tuple[Timing, ...]:
+    names = dict.fromkeys(row.name for row in rows)
+    return tuple(
+        min((row for row in rows if row.name == name), key=lambda row: row.seconds or float("inf")) for name in names
+    )
