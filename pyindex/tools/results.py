@@ -35,6 +35,7 @@ class Result:
     #: How many timed samples each median is taken over.
     runs: int
     timings: tuple[Timing, ...]
+    expression: str = ""
 
     def __getitem__(self, name: str) -> Timing:
         return {timing.name: timing for timing in self.timings}[name]

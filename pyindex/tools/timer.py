@@ -56,6 +56,10 @@ class Workload:
     size: Callable[[Any, Args], int] = fresh_bytes
     #: Whether the host's share of a call is the subject, so that a GPU is timed by the wall clock too.
     wall_clock: bool = False
+    #: A second right answer, never timed, for sums that the first peer rounds coarsely.
+    exact: Way | None = None
+    #: What is computed, as a user would write it.
+    expression: str = ""
 
 
 def compiled(fn: Run) -> Run | str:
@@ -94,7 +98,8 @@ def measure(workload: Workload, seconds: float = 1.0, on_step: Callable[[str], N
             rows[way], seconds=median, spread=(high - low) / median, peak_bytes=peaks.get(way)
         )
     output_bytes = statistics.median(statistics.mean(size_of[id(args)] for args in batch) for batch in batches)
-    return Result(workload.name, workload.group, round(output_bytes), runs, _best_by_name(list(rows.values())))
+    timings = _best_by_name(list(rows.values()))
+    return Result(workload.name, workload.group, round(output_bytes), runs, timings, workload.expression)
 
 
 def _callable(way: Way) -> Run:
@@ -128,30 +133,32 @@ def _check(workload: Workload, meter: Meter, on_step: Callable[[str], None]) -> 
     args, reference = workload.draw(), _first(workload, PEER)
     on_step(f"checking {reference.name}")
     expected, reference_seconds = _first_call(workload, reference, args, meter)
+    answers = [expected, _first_call(workload, workload.exact, args, meter)[0]] if workload.exact else [expected]
     rows = {}
     for way in workload.ways:
         elapsed, note = (reference_seconds, "") if way is reference else (None, way.run)
         if way is not reference and not isinstance(way.run, str):
             on_step(f"checking {way.name}")
-            elapsed, note = _check_way(workload, way, args, expected, meter)
+            elapsed, note = _check_way(workload, way, args, answers, meter)
         rows[way] = Timing(way.name, way.role, first_call_seconds=elapsed, note=str(note))
     return rows, [workload.size(expected[0], args)]
 
 
-def _check_way(workload: Workload, way: Way, args: Args, expected: Any, meter: Meter) -> tuple[float | None, str]:
+def _check_way(workload: Workload, way: Way, args: Args, answers: list[Any], meter: Meter) -> tuple[float | None, str]:
     try:
         actual, elapsed = _first_call(workload, way, args, meter)
     except Exception as error:
         if way.role == OURS:
             raise
         return None, f"cannot run: {first_line(error)}"
-    try:
-        return elapsed, "" if compare(actual, expected) else "differs by rounding"
-    except AssertionError as error:
-        if way.role == OURS:
-            reference = _first(workload, PEER).name
-            raise MismatchError(f"{workload.name}: {way.name} does not match {reference}: {error}") from None
-        return None, f"wrong result: {first_line(error)}"
+    for expected in answers:
+        try:
+            return elapsed, "" if compare(actual, expected) and expected is answers[0] else "differs by rounding"
+        except AssertionError as error:
+            difference = error
+    if way.role == OURS:
+        raise MismatchError(f"{workload.name}: {way.name} does not match {_first(workload, PEER).name}: {difference}")
+    return None, f"wrong result: {first_line(difference)}"
 
 
 def first_line(error: BaseException) -> str:
@@ -161,8 +168,8 @@ def first_line(error: BaseException) -> str:
 
 def _warm_up(workload: Workload, ways: Sequence[Way], meter: Meter, sizes: list[int]) -> tuple[list[float], float]:
     """A rough cost for each way and for a draw. New draws also let compilers see which sizes vary."""
-    estimates, spent = [float("inf")] * len(ways), 0.0
-    for _ in range(3):
+    estimates = [float("inf")] * len(ways)
+    for _ in range(2):
         start = time.perf_counter()
         args = workload.draw()
         draw_seconds = time.perf_counter() - start
@@ -171,9 +178,6 @@ def _warm_up(workload: Workload, ways: Sequence[Way], meter: Meter, sizes: list[
             meter.wall_seconds(_callable(way), [way.prepare(args)])
             estimates[at] = min(estimates[at], time.perf_counter() - start)
         sizes.append(_size(workload, args))
-        spent += sum(estimates)
-        if spent > 0.1:
-            break
     return estimates, draw_seconds
 
 

@@ -1,0 +1,1 @@
+"""pyindex's benchmark: `python -m bench`. The timer is `pyindex.tools.timer`."""
