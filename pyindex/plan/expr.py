@@ -16,7 +16,7 @@ Unless it is computed from a word with no `offset` or `check` between, it is in 
 | min, max, xor, and, less, select | | as named |
 | inside | e, n | `0 <= e < n` |
 | offset | e | `e`, which is now known to be in range |
-| check | e, ok, entry | `e` as an offset; unless `ok`, the kernel reports `entry` and touches nothing that depends on it |
+| check | e, ok, entry | `e` as an offset; unless `ok`, the kernel reports `entry` and skips what depends on it |
 """
 
 from __future__ import annotations
@@ -87,7 +87,7 @@ def terms_of(expr: Expr) -> tuple[dict[Expr, Int], Int]:
 
 def linear(terms: Mapping[Expr, Int], constant: Int = 0) -> Expr:
     kept = {term: factor for term, factor in terms.items() if not is_const(factor, 0)}
-    if len(kept) == 1 and is_const(constant, 0) and is_const(*kept.values(), 1):  # type: ignore[call-arg]
+    if len(kept) == 1 and is_const(constant, 0) and all(is_const(factor, 1) for factor in kept.values()):
         return next(iter(kept))
     return Expr("sum", "offset", *kept, info=(tuple(kept.values()), constant))
 

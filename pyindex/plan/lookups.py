@@ -23,9 +23,8 @@ def broadcast_shapes(shapes: Sequence[Sequence[Int]], error: type[Exception]) ->
                 result[dim] = size
             elif size != result[dim] and size != 1:
                 if result[dim] != 1:
-                    raise error(
-                        f"shape mismatch: {', '.join(str(list(shape)) for shape in shapes)} cannot be broadcast together"
-                    )
+                    listed = ", ".join(str(list(each)) for each in shapes)
+                    raise error(f"shape mismatch: {listed} cannot be broadcast together")
                 result[dim] = size
     return result
 

@@ -1,4 +1,4 @@
-"""Reshapes, as a regrouping of loop axes. Division enters the map only where old and new sizes cut across each other."""
+"""Reshapes, as a regrouping of loop axes. Division enters only where old and new sizes cut across each other."""
 
 from __future__ import annotations
 

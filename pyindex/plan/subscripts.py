@@ -24,6 +24,7 @@ from pyindex.parse.indexers import (
 from pyindex.plan import layout, lookups, values, views
 from pyindex.plan.address_map import AddressMap, Dim
 from pyindex.plan.expr import apply, as_expr
+from pyindex.plan.layout import Ints
 
 
 class _Lookup(NamedTuple):
@@ -141,5 +142,13 @@ def _apply_broadcast(plan: AddressMap, pending: list[_Lookup], at: int | None, o
     kept = [dim for position, dim in enumerate(plan.dims) if position not in taken]
     before, after = kept[: at or 0], kept[at or 0 :]
     plan.dims = before + block + after
-    index_strides = [[0] * len(before) + strides + [0] * len(after) for strides in block_strides]
+    padded = [*[1] * len(before), *sizes, *[1] * len(after)]
+    index_strides = [_index_strides(sizes, strides, padded, plan.shape) for strides in block_strides]
     plan.copied(layout.dense_strides(plan.shape, layout.iterator_order(plan.shape, [plan.strides, *index_strides])))
+
+
+def _index_strides(sizes: Ints, strides: Ints, padded: Ints, shape: Ints) -> list[Int]:
+    """torch views an index as `padded` and broadcasts that. Its strides have a say even in dimensions of size 1."""
+    viewed = layout.view_strides(sizes, strides, padded)
+    assert viewed is not None
+    return [stride if size == wanted else 0 for stride, size, wanted in zip(viewed, padded, shape, strict=True)]

@@ -247,9 +247,8 @@ def _reshape_dims(plan: AddressMap, start: int, stop: int, sizes: Ints, may_copy
     elif may_copy:
         plan.copied()
     else:
-        raise RuntimeError(
-            f"shape {list(plan.shape)} is not a view of shape {list(old_shape)} with strides {list(old_strides)}: use reshape()"
-        )
+        old = f"shape {list(old_shape)} with strides {list(old_strides)}"
+        raise RuntimeError(f"shape {list(plan.shape)} is not a view of {old}: use reshape()")
 
 
 def reshape(plan: AddressMap, shape: Ints) -> None:
