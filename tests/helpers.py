@@ -1,5 +1,8 @@
 import contextlib
 import json
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -45,3 +48,20 @@ def upstream_vectors(prefix):
     if not path.exists():
         pytest.skip("the upstream test vectors are not beside this checkout")
     return [entry for entry in json.loads(path.read_text()) if entry["op"].startswith(prefix)]
+
+
+@contextlib.contextmanager
+def deterministic(enabled=True):
+    torch.use_deterministic_algorithms(enabled)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def run_python(program):
+    """Run a program in a new process, at the top of the checkout, and give its output."""
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

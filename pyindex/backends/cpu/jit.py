@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from importlib import resources
 from typing import Any
 
@@ -32,11 +34,14 @@ class Code:
     """Machine code, which lives as long as this object. It has a context of its own, so that nothing outlives it."""
 
     def __init__(self, source: str, optimise: bool = True) -> None:
+        # The garbage collector would close these in any order, and a context must outlive what is in it.
+        owned = ExitStack()
+        weakref.finalize(self, owned.close).atexit = False
         features = llvm.get_host_cpu_features().flatten()
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             llvm.get_host_cpu_name(), features, opt=2 if optimise else 0, jit=True
         )
-        module = llvm.parse_assembly(source, llvm.create_context())
+        module = owned.enter_context(llvm.parse_assembly(source, owned.enter_context(llvm.create_context())))
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         if optimise:
@@ -44,7 +49,7 @@ class Code:
             options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
             passes = llvm.create_pass_builder(machine, options)
             passes.getModulePassManager().run(module, passes)
-        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine = owned.enter_context(llvm.create_mcjit_compiler(module, machine))
         self._engine.finalize_object()
 
     def address(self, function: str) -> int:
