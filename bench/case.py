@@ -16,13 +16,14 @@ from __future__ import annotations
 
 import dataclasses
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 
 from pyindex.tools import data
 from pyindex.tools.meters import Args
+from pyindex.tools.results import PEER
 from pyindex.tools.timer import Way, Workload
 
 
@@ -34,10 +35,13 @@ class Case:
     #: A small case measures the cost of a call: it is never scaled up, and a GPU is timed by the wall clock.
     small: bool = False
 
-    def workload(self, device: torch.device, scale: float = 1.0, seed: int = 0) -> Workload:
+    def workload(self, device: torch.device, scale: float = 1.0, seed: int = 0, skip: Collection[str] = ()) -> Workload:
+        """The case, less the ways named in `skip`. It keeps its first peer, whose results the others must match."""
         torch.manual_seed(seed)
-        built = self.build(Maker(device, min(scale, 1.0) if self.small else scale, random.Random(seed)))
-        return dataclasses.replace(built, name=self.name, group=self.group, wall_clock=self.small)
+        built = self.build(Maker(device, min(scale, 1.0) if self.small else scale, random.Random(seed), skip))
+        reference = next(way for way in built.ways if way.role == PEER)
+        ways = [way for way in built.ways if way is reference or way.name not in skip]
+        return dataclasses.replace(built, name=self.name, group=self.group, ways=ways, wall_clock=self.small)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Maker:
     device: torch.device
     scale: float
     random: random.Random
+    #: The names of the ways that will be dropped, so need not be built.
+    skip: Collection[str] = ()
 
     def size(self, count: int) -> int:
         """A count at this run's scale. Scale one dimension of the source and one of the output."""

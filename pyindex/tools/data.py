@@ -41,7 +41,7 @@ def mask(shape: Sequence[int], share: float, device: torch.device) -> torch.Tens
 
 def index(shape: Sequence[int], size: int, dtype: torch.dtype, device: torch.device, equal: float) -> torch.Tensor:
     """Uniform entries below `size`, except that a share of `equal` are one and the same."""
-    limit = max(1, min(size, torch.iinfo(dtype).max + 1))
+    limit = max(1, size)
     entries = torch.randint(limit, tuple(shape), device=device)
     if equal:
         entries.masked_fill_(torch.rand(tuple(shape), device=device) < equal, torch.randint(limit, (), device=device))

@@ -43,11 +43,13 @@ class Meter:
     def seconds(self, run: Run, batch: Sequence[Args]) -> float:
         return self.wall_seconds(run, batch)
 
-    def peak_bytes(self, run: Run, args: Args) -> int | None:
+    def peak_bytes(self, run: Run, prepare: Callable[[], Args]) -> int | None:
         """The most memory that a call holds at once, its result included; `None` if a profiler is in the way."""
         if private.is_profiling() or tracemalloc.is_tracing():
             return None
-        in_python = 0
+        in_python, args = 0, []
+        # The allocator must have seen a block to report its release, as when a backward pass frees what was saved.
+        private.cpu_allocations(lambda: args.extend(prepare()))
 
         def traced() -> None:
             # NumPy reports its arrays to tracemalloc; torch does not.
@@ -72,7 +74,8 @@ class GpuWallMeter(Meter):
     def wait(self) -> None:
         torch.cuda.synchronize(self.device)
 
-    def peak_bytes(self, run: Run, args: Args) -> int:
+    def peak_bytes(self, run: Run, prepare: Callable[[], Args]) -> int:
+        args = prepare()
         self.wait()
         torch.cuda.reset_peak_memory_stats(self.device)
         held = torch.cuda.memory_allocated(self.device)

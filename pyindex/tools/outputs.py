@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -35,6 +35,12 @@ def copy_of(value: Any) -> Any:
     return copy.deepcopy(value, memo)
 
 
+def with_copies(args: tuple[Any, ...], positions: Sequence[int]) -> tuple[Any, ...]:
+    """`args`, with a copy in place of each argument at one of the positions."""
+    copies = copy_of({at: args[at] for at in positions})
+    return tuple(copies.get(at, arg) for at, arg in enumerate(args))
+
+
 def fresh_bytes(result: Any, args: tuple[Any, ...]) -> int:
     """The bytes that a call had to write. A view of an argument counts nothing, and an expansion counts once."""
     given = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(args) if private.address(tensor)}
@@ -50,7 +56,7 @@ def as_words(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def compare(actual: Any, expected: Any) -> bool:
-    """Whether two results are equal (true) or differ by rounding (false). Any other difference is an `AssertionError`."""
+    """True if two results are equal, false if they differ by rounding, and otherwise an `AssertionError`."""
     leaves, wanted = list(flatten(actual)), list(flatten(expected))
     if len(leaves) != len(wanted):
         raise AssertionError(f"it gave {len(leaves)} values, not {len(wanted)}")
@@ -69,7 +75,9 @@ def _compare_leaf(actual: Any, expected: Any) -> bool:
     if not isinstance(actual, torch.Tensor):
         actual = torch.as_tensor(actual)
         # NumPy has no bfloat16, and moves its bits as int16.
-        actual = actual.view(expected.dtype) if (actual.dtype, expected.dtype) == (torch.int16, torch.bfloat16) else actual
+        actual = (
+            actual.view(expected.dtype) if (actual.dtype, expected.dtype) == (torch.int16, torch.bfloat16) else actual
+        )
     alike = (actual.shape, actual.dtype, actual.device) == (expected.shape, expected.dtype, expected.device)
     if alike and (torch.equal(as_words(actual), as_words(expected)) or torch.equal(actual, expected)):
         return True

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
@@ -18,17 +16,8 @@ _COLOURS = {OURS: "#0072b2", PEER: "#999999", FLOOR: "#d9d9d9"}
 _FASTEST_COLOUR = "#d55e00"
 
 
-def check_path(path: str | os.PathLike[str]) -> None:
-    """Refuse a file that cannot be drawn, before any time is spent on measuring."""
-    if Path(path).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise ValueError(f"cannot tell an image format from {os.fspath(path)!r}: end it with .png, .svg or .pdf")
-    if not Path(path).parent.is_dir():
-        raise ValueError(f"cannot write {os.fspath(path)!r}: its folder does not exist")
-
-
 def plot(results: Sequence[Result], setting: str, path: str | os.PathLike[str]) -> None:
     """One case is drawn as its times, and several as their speed-ups."""
-    check_path(path)
     height = 0.4 * len(results[0].timings) if len(results) == 1 else 0.19 * len(results)
     figure = Figure(figsize=(9, 1.6 + height), layout="constrained")
     axes = figure.subplots()
@@ -57,7 +46,9 @@ def _draw_speedups(axes: Axes, results: Sequence[Result]) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.hlines(rows, over_fastest, over_eager, color=_COLOURS[FLOOR], zorder=1)
     axes.scatter(over_eager, rows, s=26, color=_COLOURS[OURS], label="against eager torch", zorder=2)
-    axes.scatter(over_fastest, rows, s=12, marker="D", color=_FASTEST_COLOUR, label="against the fastest peer", zorder=3)
+    axes.scatter(
+        over_fastest, rows, s=12, marker="D", color=_FASTEST_COLOUR, label="against the fastest peer", zorder=3
+    )
     for row in rows:
         if results[row].group and (row == 0 or results[row].group != results[row - 1].group):
             axes.axhline(row - 0.5, color=_COLOURS[PEER], linewidth=0.5)

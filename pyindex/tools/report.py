@@ -125,4 +125,8 @@ def progress(count: int) -> Iterator[Callable[[int, str], Callable[[str], None]]
     )
     with bar:
         task = bar.add_task("", total=count)
-        yield lambda done, name: lambda step: bar.update(task, completed=done, description=f"{name}: {step}", refresh=True)
+        yield (
+            lambda done, name: (
+                lambda step: bar.update(task, completed=done, description=f"{name}: {step}", refresh=True)
+            )
+        )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import gc
+import itertools
 import random
 import statistics
 import time
@@ -13,7 +15,7 @@ from typing import Any
 import torch
 
 from pyindex.tools.meters import Args, Meter, Run, meter_for
-from pyindex.tools.outputs import compare, copy_of, fresh_bytes
+from pyindex.tools.outputs import compare, fresh_bytes, with_copies
 from pyindex.tools.results import FLOOR, OURS, PEER, Result, Timing
 
 MIN_RUNS, MAX_RUNS = 5, 41
@@ -73,20 +75,15 @@ def compiled(fn: Run) -> Run | str:
 def measure(workload: Workload, seconds: float = 1.0, on_step: Callable[[str], None] = lambda text: None) -> Result:
     """Check every way, then time them for about `seconds` in all, or for `MIN_RUNS` runs if that takes longer."""
     meter = meter_for(workload.device, workload.wall_clock)
-    rows, sizes = _check(workload, meter, on_step)
+    rows = _check(workload, meter, on_step)
     ways = [way for way, row in rows.items() if row.first_call_seconds is not None]
     on_step("warming up")
-    estimates, draw_seconds = _warm_up(workload, ways, meter, sizes)
-    args = workload.draw()
-    peaks = {way: meter.peak_bytes(_callable(way), way.prepare(args)) for way in ways}
-
-    calls = max(1, min(_MAX_BATCH, int(_BATCH_SECONDS / min(estimates)))) if meter.batches else 1
-    round_seconds = sum(estimates) + draw_seconds
-    calls = max(1, min(calls, int(seconds / (MIN_RUNS * round_seconds))))
-    runs = max(MIN_RUNS, min(MAX_RUNS, int(seconds / (calls * round_seconds)))) | 1
+    estimates, draw_seconds = _warm_up(workload, ways, meter)
+    calls, runs = _counts(estimates, draw_seconds, seconds, meter)
     batches = [[workload.draw() for _ in range(calls)] for _ in range(runs)]
-    steady = len(set(sizes)) == 1
-    size_of = {id(args): sizes[0] if steady else _size(workload, args) for batch in batches for args in batch}
+    size_of = {id(args): _size(workload, args) for batch in batches for args in batch}
+    typical = sorted(itertools.chain(*batches), key=lambda args: size_of[id(args)])[calls * runs // 2]
+    peaks = {way: meter.peak_bytes(_callable(way), functools.partial(way.prepare, typical)) for way in ways}
     if any(size_of.values()):
         ways.append(_copy(workload.device, size_of))
         rows[ways[-1]] = Timing("copy", FLOOR)
@@ -100,6 +97,14 @@ def measure(workload: Workload, seconds: float = 1.0, on_step: Callable[[str], N
     output_bytes = statistics.median(statistics.mean(size_of[id(args)] for args in batch) for batch in batches)
     timings = _best_by_name(list(rows.values()))
     return Result(workload.name, workload.group, round(output_bytes), runs, timings, workload.expression)
+
+
+def _counts(estimates: Sequence[float], draw_seconds: float, seconds: float, meter: Meter) -> tuple[int, int]:
+    """How many calls make one sample, and how many samples each way gets. The second is odd, to have a median."""
+    round_seconds = sum(estimates) + draw_seconds
+    most = min(_MAX_BATCH, _BATCH_SECONDS / min(estimates), seconds / (MIN_RUNS * round_seconds))
+    calls = max(1, int(most)) if meter.batches else 1
+    return calls, int(max(MIN_RUNS, min(MAX_RUNS, seconds / (calls * round_seconds)))) | 1
 
 
 def _callable(way: Way) -> Run:
@@ -118,7 +123,7 @@ def _size(workload: Workload, args: Args) -> int:
 
 def _first_call(workload: Workload, way: Way, args: Args, meter: Meter) -> tuple[tuple[Any, Any], float]:
     """The result and the written arguments of a call on copies of those, and its time."""
-    own = tuple(copy_of(arg) if at in workload.written else arg for at, arg in enumerate(args))
+    own = with_copies(args, workload.written)
     with torch.random.fork_rng(devices=[workload.device] if workload.device.type == "cuda" else []):
         meter.wait()
         start = time.perf_counter()
@@ -128,8 +133,8 @@ def _first_call(workload: Workload, way: Way, args: Args, meter: Meter) -> tuple
     return (way.unpack(result), [own[at] for at in workload.written]), elapsed
 
 
-def _check(workload: Workload, meter: Meter, on_step: Callable[[str], None]) -> tuple[dict[Way, Timing], list[int]]:
-    """A row for each way, with its first call's time if it passed; and the size of the expected result."""
+def _check(workload: Workload, meter: Meter, on_step: Callable[[str], None]) -> dict[Way, Timing]:
+    """A row for each way, with its first call's time if it passed."""
     args, reference = workload.draw(), _first(workload, PEER)
     on_step(f"checking {reference.name}")
     expected, reference_seconds = _first_call(workload, reference, args, meter)
@@ -141,7 +146,7 @@ def _check(workload: Workload, meter: Meter, on_step: Callable[[str], None]) -> 
             on_step(f"checking {way.name}")
             elapsed, note = _check_way(workload, way, args, answers, meter)
         rows[way] = Timing(way.name, way.role, first_call_seconds=elapsed, note=str(note))
-    return rows, [workload.size(expected[0], args)]
+    return rows
 
 
 def _check_way(workload: Workload, way: Way, args: Args, answers: list[Any], meter: Meter) -> tuple[float | None, str]:
@@ -166,7 +171,7 @@ def first_line(error: BaseException) -> str:
     return " ".join(lines[: 2 if lines[0].endswith(":") else 1])[:200]
 
 
-def _warm_up(workload: Workload, ways: Sequence[Way], meter: Meter, sizes: list[int]) -> tuple[list[float], float]:
+def _warm_up(workload: Workload, ways: Sequence[Way], meter: Meter) -> tuple[list[float], float]:
     """A rough cost for each way and for a draw. New draws also let compilers see which sizes vary."""
     estimates = [float("inf")] * len(ways)
     for _ in range(2):
@@ -177,7 +182,6 @@ def _warm_up(workload: Workload, ways: Sequence[Way], meter: Meter, sizes: list[
             start = time.perf_counter()
             meter.wall_seconds(_callable(way), [way.prepare(args)])
             estimates[at] = min(estimates[at], time.perf_counter() - start)
-        sizes.append(_size(workload, args))
     return estimates, draw_seconds
 
 
