@@ -6,7 +6,7 @@ import ctypes
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.autograd import forward_ad
@@ -69,7 +69,16 @@ def tensor_guard(tensor: torch.Tensor, strides: Sequence[int | None]) -> Callabl
 
 def stamp(tensor: torch.Tensor) -> tuple[int, int]:
     """A value that changes when the tensor is written or moved. Tensors made in inference mode count no writes."""
-    return -1 if tensor.is_inference() else tensor._version, address(tensor)
+    return version(tensor), address(tensor)
+
+
+#: Source text for `version`.
+VERSION = "(-1 if {0}.is_inference() else {0}._version)"
+
+
+def version(tensor: torch.Tensor) -> int:
+    """The count of writes to the tensor, or -1 if it was made in inference mode and has none."""
+    return -1 if tensor.is_inference() else tensor._version
 
 
 def address(tensor: torch.Tensor) -> int:
@@ -90,6 +99,17 @@ def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
 
 
+def hide_sequence_protocol(cls: type) -> None:
+    """Clear the class's `sq_item` slot, so that C code does not take its instances for sequences.
+
+    torch would otherwise read `x[view]` as `x[tuple(view)]` whenever the View is short. `view[key]` is unaffected.
+    """
+    word = ctypes.sizeof(ctypes.c_void_p)
+    methods = ctypes.c_size_t.from_address(id(cls) + object.__basicsize__ + 11 * word)  # tp_as_sequence
+    assert id(cls) < methods.value < id(cls) + type.__basicsize__
+    ctypes.c_size_t.from_address(methods.value + 3 * word).value = 0
+
+
 def openmp_parallel() -> Any:
     """`GOMP_parallel` in the OpenMP runtime that torch has loaded, or `None` if this build has none."""
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
@@ -100,11 +120,30 @@ def assert_async(condition: torch.Tensor, message: str) -> None:
     torch._assert_async(condition, message)
 
 
-def triton_interpreter(function: Callable[..., None]) -> Any:
-    """`function` as a kernel that Triton's interpreter runs, whatever TRITON_INTERPRET says."""
-    from triton.runtime.interpreter import InterpretedFunction
+def triton_interpret(function: Callable[..., None], programs: int, args: Sequence[int]) -> None:
+    """Run a kernel of int64 parameters in Triton's interpreter, whatever TRITON_INTERPRET says.
 
-    return InterpretedFunction(function)
+    It patches `triton.language` for the whole process while it runs. The function's globals must hold that module and
+    `triton.language.core`. `InterpretedFunction` would type each integer by its value, and keep every function forever.
+    """
+    import numpy
+    import triton.language as tl
+    from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle, _LangPatchScope
+    from triton.runtime.jit import JITFunction
+
+    def splat(builder: Any, block: Any, scalar: Any) -> Any:
+        """Triton's own gives a comparison's result the dtype of its operands."""
+        return TensorHandle(numpy.full(block.shape, scalar.data.reshape(())), scalar.dtype.scalar)
+
+    scalars = [tl.tensor(TensorHandle(numpy.array([arg], numpy.int64), tl.int64), tl.int64) for arg in args]
+    patches = _LangPatchScope()
+    try:
+        patches.set_attr(JITFunction, "__call__", lambda self, *args, **options: self.fn(*args, **options))
+        patches.set_attr(InterpreterBuilder, "create_splat", splat)
+        with numpy.errstate(all="ignore"):
+            GridExecutor(function, [], (programs,))(*scalars)
+    finally:
+        patches.restore()
 
 
 def triton_compile(
@@ -141,3 +180,29 @@ def cpu_allocations(call: Callable[[], object]) -> list[int]:
     finally:
         threads = autograd._disable_profiler_legacy()
     return [event.cpu_memory_usage() for events in threads for event in events if event.kind() == "memory_alloc"]
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def hidden_from_dynamo(function: _Function) -> _Function:
+    """Keep `torch.compile` out of a function and its callees, when code that it left uncompiled calls them."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+function_mode_active: Callable[[], bool] = torch._C._is_torch_function_mode_enabled
+
+
+def function_modes() -> list[Any]:
+    """This thread's active `TorchFunctionMode`s, but for the one that sets a default device."""
+    from torch.utils._device import DeviceContext
+
+    return [mode for mode in torch.overrides._get_current_function_mode_stack() if type(mode) is not DeviceContext]
+
+
+def saved_tensor_hooks_active() -> bool:
+    """Whether something, such as activation checkpointing, is watching what autograd saves."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None

@@ -1,0 +1,127 @@
+"""Turns source text into kernels, and adds their launches to a host function."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from pyindex import private
+from pyindex.backends.common import Arguments, KernelCache, count_launch, describe_checks, report
+from pyindex.backends.triton import library, targets
+from pyindex.backends.triton.kernel import KernelPrinter
+from pyindex.backends.triton.tiling import THREADS, tile
+from pyindex.host.trace import Handle, Trace
+from pyindex.plan.expr import walk
+from pyindex.plan.transfer import Transfer
+
+#: Triton drops device asserts without `debug`, and with it would assert on every integer operation too.
+OPTIONS = {"num_warps": THREADS // 32, "debug": True, "sanitize_overflow": False}
+_FILE = "<pyindex kernel>"
+_NO_FAILURE = 2**63 - 1
+
+
+def _build(source: str) -> Any:
+    """A kernel that is compiled once for a device, whatever its arguments. Triton reads its source from `linecache`."""
+    scope = {**vars(library), "__name__": "pyindex", "triton": triton, "core": tl.core}
+    linecache.cache[_FILE] = len(source), None, source.splitlines(keepends=True), _FILE
+    try:
+        exec(compile(source, _FILE, "exec", dont_inherit=True), scope)
+        function = scope.popitem()[1].fn
+        return triton.JITFunction(function, do_not_specialize=list(inspect.signature(function).parameters))
+    finally:
+        del linecache.cache[_FILE]
+
+
+#: Its lock also keeps compilation apart from the interpreter, which patches `triton.language` while it runs.
+kernels = KernelCache(_build)
+
+
+class Kernel:
+    """A kernel as `explain` sees it."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+    def binary_for(self, target: str) -> Any:
+        with kernels.lock:
+            kernel = _build(self.source)
+            return private.triton_compile(kernel, targets.TARGETS[target], [0] * len(kernel.params), dict(OPTIONS))
+
+    def compile_for(self, target: str) -> targets.Compiled:
+        return targets.describe(self.binary_for(target))
+
+
+def is_interpreted(device: torch.device) -> bool:
+    return device.type == "cpu"
+
+
+def _interpret(kernel: Any, programs: int, *args: int) -> None:
+    with kernels.lock:
+        private.triton_interpret(kernel.fn, programs, args)
+
+
+def _launch_on(device: int, kernel: Any, programs: int, *args: int) -> None:
+    with torch.cuda.device(device):
+        kernel[(programs,)](*args, **OPTIONS)
+
+
+def _empty_report(device: torch.device) -> torch.Tensor:
+    return torch.full((4,), _NO_FAILURE, dtype=torch.int64, device=device)
+
+
+def _read_report(words: torch.Tensor, checks: Sequence[tuple[Any, ...]]) -> None:
+    """Wait for the kernel, and raise if it has recorded a failure: see `library.record`."""
+    parts = words.tolist()
+    if parts[0] != _NO_FAILURE:
+        entry = sum((part & 0xFFFF) << (16 * place) for place, part in enumerate(parts))
+        report(((parts[0] >> 16) % len(checks), entry - 2**64 * (entry >= 2**63)), checks)
+
+
+class Launcher:
+    """Adds kernels to a host function. A dry trace gets those of a GPU, wherever its tensors are."""
+
+    def __init__(self, trace: Trace, device: torch.device) -> None:
+        self.trace = trace
+        self.device = device
+        self.interprets = is_interpreted(device) and not trace.dry
+
+    def __call__(self, transfer: Transfer, atomic: bool = False) -> None:
+        """Run a transfer as one kernel, in which the points take no turns."""
+        trace, arguments = self.trace, Arguments(self.trace)
+        tiling = tile(trace, transfer)
+        records = self.interprets or any(expr.op == "check" and expr.info.sync for expr in walk(transfer.roots))
+        printer = KernelPrinter(tiling, arguments, atomic, records)
+        source = printer.source()
+        trace.kernels.append(Kernel(source))
+        if trace.dry:
+            return
+        words = trace.call(_empty_report, self.device) if records and printer.checks else None
+        args = [*arguments.values.values(), *([Handle(f"{words.text}.data_ptr()")] if words else [])]
+        self._launch(kernels[source], tiling.programs, args)
+        count_launch(trace)
+        if words:
+            trace.call(_read_report, words, describe_checks(printer.checks))
+
+    def _launch(self, kernel: Any, programs: Any, args: Sequence[Any]) -> None:
+        trace = self.trace
+        if self.interprets:
+            trace.call(_interpret, kernel, programs, *args)
+            return
+        # Compiling now keeps it under the lock, and ahead of the first of several kernels that write.
+        with kernels.lock, torch.cuda.device(self.device.index):
+            kernel.warmup(*[0] * len(args), grid=(1,), **OPTIONS)
+        # Triton launches on the current device, and on its current stream.
+        if torch.cuda.device_count() > 1 and not trace.test(
+            f"{trace.reference(torch.cuda.current_device)}() == {self.device.index}",
+            torch.cuda.current_device() == self.device.index,
+        ):
+            trace.call(_launch_on, self.device.index, kernel, programs, *args)
+        else:
+            texts = [*map(trace.text, args), *(f"{name}={value}" for name, value in OPTIONS.items())]
+            trace.act(f"{trace.reference(kernel)}[{trace.text((programs,))}]({', '.join(texts)})")
