@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
+from pyindex import private
 from pyindex.host.trace import Trace, UnplannableError
 
 MAX_VARIANTS = 48
-MAX_SITES = 1024
+MAX_SITES = 2048
 _MISSED = object()
+Entry = TypeVar("Entry")
 
 
 def _missed(*args: Any) -> object:
@@ -33,6 +35,7 @@ class Site:
         self._variants: tuple[Callable[..., Any], ...] = ()
         self.run: Callable[..., Any] = self._search
 
+    @private.hidden_from_dynamo
     def _search(self, *args: Any) -> Any:
         variants = self._variants
         for position, variant in enumerate(variants):
@@ -61,7 +64,7 @@ class Site:
         source = trace.source(names, result)
         namespace = {**trace.namespace, "miss": self._search}
         exec(compile(source, "<pyindex host function>", "exec"), namespace)
-        return namespace.pop("host")
+        return private.hidden_from_dynamo(namespace.pop("host"))
 
 
 def binding(plan: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,14 +76,17 @@ def binding(plan: Callable[..., Any]) -> Callable[..., Any]:
     return bind_all
 
 
-class Sites(dict[Hashable, Site]):
-    """Sites made on demand by `make(key)`. Past `MAX_SITES` it starts afresh; the kernels stay compiled."""
+class Cache(dict[Hashable, Entry]):
+    """Entries made on demand by `make(key)`. Past `MAX_SITES` it starts afresh; the kernels stay compiled."""
 
-    def __init__(self, make: Callable[[Any], Site]) -> None:
+    def __init__(self, make: Callable[[Any], Entry]) -> None:
         super().__init__()
         self._make = make
 
-    def __missing__(self, key: Hashable) -> Site:
+    def __missing__(self, key: Hashable) -> Entry:
         if len(self) >= MAX_SITES:
             self.clear()
         return self.setdefault(key, self._make(key))
+
+
+Sites = Cache[Site]

@@ -129,7 +129,8 @@ class Trace:
             self.guard(f"{name} is {self.text(value)}")
             return value
         if kind in (str, torch.device):
-            self.guard(f"type({name}) is {self.reference(kind)} and {name} == {self.reference(value)}")
+            same = self.reference(value)
+            self.guard(f"{name} is {same} or (type({name}) is {self.reference(kind)} and {name} == {same})")
             return value
         if isinstance(value, torch.Tensor):
             return self._bind_tensor(name, value)
@@ -148,9 +149,13 @@ class Trace:
     def _bind_field(self, name: str, value: slice, field: str) -> Any:
         if getattr(value, field) is None:
             return self.bind(f"{name}.{field}", None)
-        variable = self._name("v")
-        self._prologue.append(_Let((variable,), f"{variable} = {name}.{field}"))
-        return self.bind(variable, getattr(value, field))
+        return self.bind(self.variable(f"{name}.{field}"), getattr(value, field))
+
+    def variable(self, code: str) -> str:
+        """A name for the value of `code`, which has no effects, so that guards may test it."""
+        name = self._name("v")
+        self._prologue.append(_Let((name,), f"{name} = {code}"))
+        return name
 
     def bind_layout(
         self,
@@ -205,6 +210,15 @@ class Trace:
 
     def call(self, function: Callable[..., Any], *args: Any) -> Handle:
         return self.evaluate(f"{self.reference(function)}({', '.join(map(self.text, args))})")
+
+    def attempt(self, plan: Callable[[], Any], error: type[Exception], instead: str) -> Handle:
+        """The result of the actions that `plan()` adds or, if they give `None` or raise `error`, of `instead`."""
+        start = len(self._actions)
+        result = self.evaluate(self.text(plan()))
+        tried = [f"    {action}" for action in self._actions[start:]]
+        self._actions[start:] = ["try:", *tried, f"except {self.reference(error)}: {result.text} = None"]
+        self.act(f"if {result.text} is None: {result.text} = {instead}")
+        return result
 
     def source(self, parameters: Sequence[str], result: Any) -> str:
         """The function's text. When a guard fails it passes its arguments to `miss`."""
