@@ -40,7 +40,7 @@ def check_repeats(repeated_by: str | None, reduce: str | None) -> None:
         raise RuntimeError(f"cannot write through {repeated_by}, which reaches elements more than once: pass reduce=")
 
 
-def _check(chain: Chain, plan: AddressMap, shape: Sequence[Int], reduce: str | None) -> None:
+def check_write(chain: Chain, plan: AddressMap, shape: Sequence[Int], reduce: str | None) -> None:
     check_reduction(chain, reduce)
     check_repeats(plan.repeated_by, reduce)
     wanted = [1] * (len(shape) - plan.ndim) + list(plan.shape)
@@ -53,9 +53,9 @@ def _as_tensor(value: Value, target: torch.Tensor) -> torch.Tensor:
     return tensor.to(target.device, target.dtype)
 
 
-def _delegate(chain: Chain, value: Value, reduce: str | None) -> None:
+def delegate(chain: Chain, value: Value, reduce: str | None) -> None:
     tensor = _as_tensor(value, chain.source)
-    _check(chain, describe_plan(chain), tensor.shape, reduce)
+    check_write(chain, describe_plan(chain), tensor.shape, reduce)
     hand_over((chain, value))
     eager.put(chain, tensor, reduce)
 
@@ -79,13 +79,13 @@ def _write_copies(chain: Chain, value: Value, reduce: str | None, recording: boo
 def plan_write(trace: Trace, chain: Chain, value: Value, reduce: str | None) -> Handle | None:
     """Plan a write whose values are bound to the trace."""
     target = chain.source
+    check_writable(trace, target)
     backend = backends.choose(trace, target.device)
     if backend is None:
-        return trace.call(_delegate, chain, value, reduce)
+        return trace.call(delegate, chain, value, reduce)
     plan = kernels.compose_target(chain)
     words = compose(value) if isinstance(value, Chain) else value
-    _check(chain, plan, words.shape if isinstance(words, AddressMap) else (), reduce)
-    check_writable(trace, target)
+    check_write(chain, plan, words.shape if isinstance(words, AddressMap) else (), reduce)
     requires_grad = target.requires_grad or (isinstance(value, Chain) and value.source.requires_grad)
     recording = not is_integral(target.dtype) and gradients.is_recording(trace, requires_grad)
     fuses = not isinstance(words, AddressMap) or (
@@ -100,7 +100,7 @@ def plan_write(trace: Trace, chain: Chain, value: Value, reduce: str | None) -> 
 
 
 #: `writes[key].run(chain, value, reduce)`, where any key will do that writes of one structure share.
-writes = Sites(lambda key: Site(binding(plan_write), _delegate))
+writes = Sites(lambda key: Site(binding(plan_write), delegate))
 
 
 def write(chain: Chain, value: Value, reduce: str | None = None) -> None:

@@ -1,0 +1,155 @@
+"""One chain in the user's code, with the host functions that run it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from pyindex import private
+from pyindex.errors import OutOfRangeError
+from pyindex.fusion import exact
+from pyindex.fusion.arguments import CANNOT_FUSE, Evaluator, Held
+from pyindex.fusion.source import compile_first, define
+from pyindex.fusion.syntax import Link, joined, may_copy, parameter
+from pyindex.host.operand import Operand, leaves
+from pyindex.host.site import Site
+from pyindex.host.trace import Handle, Trace, UnplannableError
+from pyindex.parse.chain import Chain
+
+
+class Origin(NamedTuple):
+    """Where the code came from, for tracebacks and warnings."""
+
+    filename: str
+    function: str
+    module: str
+
+
+class TransparentMode(TorchFunctionMode):
+    """A function mode that need not see the steps of a chain."""
+
+
+def _is_watched() -> bool:
+    return not all(isinstance(mode, TransparentMode) for mode in private.function_modes())
+
+
+def _is_resolved(*parts: Any) -> bool:
+    return not leaves(parts, Handle)
+
+
+class CallSite(Site):
+    """Applies `links` to the first of `count` arguments, and returns the result or assigns it to `store`.
+
+    In each link the receiver is the first argument. `run` fuses the longest run of links that it safely can, and
+    leaves what follows to another site. `written` is the code as the user wrote it.
+    """
+
+    __slots__ = ("_count", "_functions", "_links", "_origin", "_rests", "_store", "written")
+
+    def __init__(self, links: Sequence[Link], store: Link | None, count: int, origin: Origin) -> None:
+        self._links = links
+        self._store = store
+        self._count = count
+        self._origin = origin
+        self._functions: dict[int, tuple[ast.AST, Callable[..., Any]]] = {}
+        self._rests: dict[int, CallSite] = {}
+        value = joined(links, parameter(0))
+        if store is None:
+            self.written = self._function(ast.copy_location(ast.Return(value), value))
+        else:
+            self.written = self._function(ast.copy_location(ast.Assign([store.node], value), store.node))
+        super().__init__(self._plan_call, self.written)
+
+    def __reduce__(self) -> Any:
+        return CallSite, (self._links, self._store, self._count, self._origin)
+
+    def _function(self, statement: ast.stmt) -> Callable[..., Any]:
+        names = [parameter(number).id for number in range(self._count)]
+        code = compile_first(define(self._origin.function, names, [statement]), self._origin.filename)
+        return FunctionType(code, {"__name__": self._origin.module})
+
+    def _call_text(self, trace: Trace, callee: str, receiver: Any = Handle("a0")) -> str:
+        return f"{callee}({', '.join([trace.text(receiver), *[parameter(at).id for at in range(1, self._count)]])})"
+
+    def _as_written(self, trace: Trace, node: ast.expr) -> str:
+        return self._call_text(trace, trace.reference(self._function(ast.copy_location(ast.Return(node), node))))
+
+    def _rest(self, done: int) -> CallSite:
+        if done not in self._rests:
+            self._rests[done] = CallSite(self._links[done:], self._store, self._count, self._origin)
+        return self._rests[done]
+
+    def _plan_call(self, trace: Trace, *args: Any) -> Any:
+        if trace.ask(private.function_mode_active) and trace.ask(_is_watched):
+            raise UnplannableError
+        evaluator = Evaluator(trace, args, lambda node: self._as_written(trace, node))
+        done = self._follow(trace, evaluator, args[0])
+        value = evaluator.names["a0"]
+        written = self._call_text(trace, trace.reference(self.written))
+        if self._store is not None and done == len(self._links):
+            write = self._plan_write(trace, evaluator, self._store, value)
+            if write is not None:
+                trace.attempt(write, OutOfRangeError, written)
+                return None
+        count = max(done, 1)
+        if not self._links or (self._store is None and not any(map(may_copy, self._links[count:]))):
+            if not done:
+                return Handle(written)
+        prefix = self._as_written(trace, joined(self._links[:count], parameter(0)))
+        result = trace.attempt(lambda: _plan_read(trace, value), OutOfRangeError, prefix) if done else Handle(prefix)
+        if self._store is None and count == len(self._links):
+            return result
+        return Handle(self._call_text(trace, f"{trace.reference(self._rest(count))}.run", result))
+
+    def _follow(self, trace: Trace, evaluator: Evaluator, receiver: Any) -> int:
+        """Extend the chain link by link, and count the links that it took."""
+        test = f"type(a0) in {trace.reference(private.PLAIN_TYPES)}"
+        if self._links and type(receiver) not in private.PLAIN_TYPES:
+            return trace.test(test, False)
+        for done, link in enumerate(self._links):
+            try:
+                chain = evaluator.evaluate(link.node)
+            except CANNOT_FUSE:
+                return done
+            evaluator.names["a0"] = chain
+        return len(self._links)
+
+    def _plan_write(self, trace: Trace, evaluator: Evaluator, store: Link, value: Any) -> Callable[[], Any] | None:
+        try:
+            target = evaluator.bound(evaluator.evaluate(store.receiver))
+            if not isinstance(target, Operand):
+                return None
+            chain = Chain(target, (("getitem", (evaluator.key(store.node.slice),)),))
+            words = _words(trace, evaluator, value, target.dtype)
+        except CANNOT_FUSE:
+            return None
+        if words is None or not _is_resolved(words):
+            return None
+        return lambda: _plan_either(trace, exact.plan_write, exact.resolve_and_write, chain, words)
+
+
+def _words(trace: Trace, evaluator: Evaluator, value: Any, dtype: torch.dtype) -> Any:
+    """The value of a write, as a chain or a scalar."""
+    if isinstance(value, Held) and evaluator.type_of(value) in (bool, int, float):
+        words = trace.variable(f"{trace.reference(exact.scalar)}({value.name}, {trace.text(dtype)})")
+        return trace.bind(words, exact.scalar(value.value, dtype))
+    value = evaluator.bound(value)
+    return Chain(value) if isinstance(value, Operand) else value if isinstance(value, Chain) else None
+
+
+def _plan_read(trace: Trace, chain: Chain) -> Any:
+    return _plan_either(trace, exact.plan_read, exact.resolve_and_read, chain)
+
+
+def _plan_either(trace: Trace, plan: Callable[..., Any], resolve_and_run: Callable[..., Any], *parts: Any) -> Any:
+    if _is_resolved(*parts):
+        try:
+            return plan(trace, *parts)
+        except UnplannableError:
+            pass
+    return trace.call(resolve_and_run, *parts)
