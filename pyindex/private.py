@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import operator
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -72,6 +73,8 @@ def stamp(tensor: torch.Tensor) -> tuple[int, int]:
     return version(tensor), address(tensor)
 
 
+#: The count of writes to a tensor that was not made in inference mode.
+writes: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
 #: Source text for `version`.
 VERSION = "(-1 if {0}.is_inference() else {0}._version)"
 

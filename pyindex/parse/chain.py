@@ -29,6 +29,9 @@ class Policy(Constant):
         self.mode = mode
         self.fill = fill
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return policy, (self.mode, self.fill)
+
     @property
     def raises(self) -> bool:
         return self.mode in ("raise", "check", "k2")
@@ -46,6 +49,15 @@ class Chain(NamedTuple):
     source: Any
     steps: tuple[Step, ...] = ()
     policy: Policy = RAISE
+
+
+def unlinked(link: Any) -> tuple[Step, ...]:
+    """The steps of a linked list, which is `(earlier, step)` or `None`."""
+    steps = []
+    while link is not None:
+        link, step = link
+        steps.append(step)
+    return tuple(steps[::-1])
 
 
 def is_integral(dtype: torch.dtype) -> bool:

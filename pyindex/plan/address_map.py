@@ -17,7 +17,21 @@ from pyindex.host.operand import Operand
 from pyindex.host.sym import Int, formula, product
 from pyindex.parse.chain import Policy
 from pyindex.plan import values
-from pyindex.plan.expr import Axis, Bound, Expr, apply, as_expr, both, check, divide, load, select, weighted
+from pyindex.plan.expr import (
+    Axis,
+    Bound,
+    Expr,
+    apply,
+    as_expr,
+    both,
+    check,
+    divide,
+    load,
+    select,
+    substitute,
+    terms_of,
+    weighted,
+)
 from pyindex.plan.layout import dense_strides
 
 
@@ -93,6 +107,12 @@ class AddressMap:
         """The word that each element of the result so far occupies in a tensor with these strides."""
         elements = [(dim.coordinate, stride * self.part.extent) for dim, stride in zip(self.dims, strides, strict=True)]
         return weighted([*elements, (self.part, 1)])
+
+    def first_element(self) -> Int:
+        """Where the result starts in the source, if no index tensor has a say."""
+        origin: dict[Expr, Expr] = {axis: as_expr(0) for dim in self.dims for axis in dim.axes}
+        (address,) = substitute([self.address], {**self.definitions, **origin, self.part: as_expr(0)})
+        return terms_of(address)[1] // self.part.extent
 
     def define(self, dim: Dim, coordinate: Expr | Int) -> None:
         """Retire the axes of `dim`, given its coordinate in terms of live axes."""

@@ -57,11 +57,25 @@ def _is_differentiable(chain: Chain) -> bool:
     return not any(map(is_integral, [chain.source.dtype, *(args[0] for op, args in chain.steps if op == "to")]))
 
 
+def _strided_view(trace: Trace, chain: Chain, plan: AddressMap) -> Handle:
+    """A chain that copies nothing, as one `as_strided`. Autograd, and steps that may give the source, need a replay."""
+    source = chain.source
+    if (
+        0 in plan.shape
+        or all(op in ("to", "contiguous", "flatten") for op, _ in chain.steps)
+        or source.requires_grad
+        or gradients.is_recording(trace, False)
+    ):
+        return trace.call(eager.replay, chain)
+    offset = Handle(f"{source.name}.storage_offset() + {code(plan.first_element())}")
+    return trace.evaluate(f"{source.name}.as_strided{trace.text((plan.shape, plan.strides, offset))}")
+
+
 def plan_read(trace: Trace, chain: Chain) -> Handle | Operand:
     """Plan the read of a chain whose values are bound to the trace."""
     plan = compose(chain)
     if not plan.last_copy:
-        return trace.call(eager.replay, chain)
+        return _strided_view(trace, chain, plan)
     backend = backends.choose(trace, chain.source.device)
     if backend is None:
         return trace.call(delegate, chain)
@@ -73,6 +87,8 @@ def plan_read(trace: Trace, chain: Chain) -> Handle | Operand:
         result = kernels.launch_read(trace, backend, plan)
     for dtype in plan.late_casts:
         result = trace.call(torch.Tensor.to, result, dtype)
+    if after and isinstance(result, Operand):
+        return _strided_view(trace, Chain(result, after), compose(Chain(result, after)))
     return trace.call(eager.replay, Chain(result, after)) if after else result
 
 
@@ -108,12 +124,12 @@ def check_writable(trace: Trace, target: Operand) -> None:
         raise RuntimeError("a tensor made in inference mode cannot be written outside it: write to a clone")
 
 
-def _read_then_copy(chain: Chain, out: torch.Tensor) -> torch.Tensor:
+def read_then_copy(chain: Chain, out: torch.Tensor) -> torch.Tensor:
     result = read(chain)
     return out.copy_(result if describe_plan(chain).last_copy else result.clone())
 
 
-def _plan_read_into(trace: Trace, chain: Chain, out: Operand) -> Handle | Operand:
+def plan_read_into(trace: Trace, chain: Chain, out: Operand) -> Handle | Operand:
     plan, backend = compose(chain), backends.choose(trace, out.device)
     if (
         backend is None
@@ -122,15 +138,7 @@ def _plan_read_into(trace: Trace, chain: Chain, out: Operand) -> Handle | Operan
         or overlaps(trace, out, chain)
         or gradients.is_recording(trace, False)
     ):
-        return trace.call(_read_then_copy, chain, out)
+        return trace.call(read_then_copy, chain, out)
     check_writable(trace, out)
     trace.call(private.increment_versions, (out,))
     return kernels.launch_read(trace, backend, plan, out)
-
-
-_reads_into = Sites(lambda key: Site(binding(_plan_read_into), _read_then_copy))
-
-
-def read_into(chain: Chain, out: torch.Tensor) -> torch.Tensor:
-    """Read into a tensor of the chain's shape, dtype and device."""
-    return _reads_into[kernels.key_of(chain)].run(chain, out)

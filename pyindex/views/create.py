@@ -8,8 +8,8 @@ import torch
 from torch.compiler import is_compiling
 
 from pyindex import private
-from pyindex.parse.chain import MAX_RANK, MODES, RAISE, checked_fill, policy
-from pyindex.views.lazy import LazyView
+from pyindex.parse.chain import MODES, RAISE, checked_fill, policy
+from pyindex.views.lazy import start
 from pyindex.views.replayed import ReplayedView
 from pyindex.views.view import View
 
@@ -37,16 +37,4 @@ def view(x: torch.Tensor, *, mode: str = "raise", fill: Any = 0) -> View:
     address = private.address(x)
     if private.is_tracing() or not ((address and not x.is_nested) or _has_fixed_layout(x)):
         return ReplayedView(x, chosen, None, x)
-    lazy = object.__new__(LazyView)
-    lazy._source = x
-    lazy._shape = shape = x.shape
-    lazy._strides = strides = x.stride()
-    lazy._dtype = dtype = x.dtype
-    lazy._device = x.device
-    lazy._policy = chosen
-    lazy._origin = (shape, strides, address)
-    lazy._steps = lazy._copied = lazy._stamps = None
-    lazy._key = hash((dtype, mode))
-    if len(shape) > MAX_RANK:
-        raise ValueError(f"the tensor has {len(shape)} dimensions, and pyindex allows {MAX_RANK}")
-    return lazy
+    return start(x, chosen, address)

@@ -9,33 +9,32 @@ import torch
 from pyindex import private
 from pyindex.errors import StaleViewError, step_place
 from pyindex.host.operand import leaves
-from pyindex.parse.chain import Chain
+from pyindex.parse.chain import MAX_RANK, Chain, Policy
 from pyindex.parse.resolve import Resolver
 from pyindex.plan import values
 from pyindex.plan.steps import USER_ERRORS
 from pyindex.run.masks import true_positions
-from pyindex.run.read import read_into, reads
-from pyindex.run.write import write
+from pyindex.views.forms import Form, forms
 from pyindex.views.replayed import ReplayedView
 from pyindex.views.stepping import steps
 from pyindex.views.view import View, as_value, fills_a_mask
 
 _new = object.__new__
-_stamp = private.stamp
+_version, _writes = private.version, private.writes
 
 
 class LazyView(View):
-    __slots__ = ("_copied", "_key", "_origin", "_stamps", "_strides")
+    __slots__ = ("_copied", "_form", "_leaves", "_origin", "_stamps", "_strides")
+    _form: Form
+    _leaves: tuple[Any, ...]
     #: The strides that eager torch's result would have.
     _strides: tuple[int, ...]
-    #: A hash of the chain's structure.
-    _key: int
-    #: The source's shape, strides and address when the chain began.
+    #: The source's shape, strides, dtype and address when the chain began.
     _origin: tuple[Any, ...]
-    #: The source's stamp when eager torch would first have copied, or `None` if it would not have yet.
-    _copied: Any
-    #: A linked list of the index tensors with their stamps.
-    _stamps: Any
+    #: The source's version when eager torch would first have copied, or `None` if it would not have yet.
+    _copied: int | None
+    #: Each index tensor with its version, address, shape and dtype.
+    _stamps: tuple[Any, ...]
 
     def _step(self, op: str, args: tuple[Any, ...], resolved: bool = False) -> Any:
         shape = self._shape
@@ -51,16 +50,23 @@ class LazyView(View):
         if planned is None:
             return self._step_slowly(op, args, resolved)
         view = _new(LazyView)
-        view._shape, view._strides, view._dtype, copies, stamps = planned
+        view._shape, view._strides, view._dtype, copies, blank, added, stamps = planned
         view._source = source = self._source
         view._device = self._device
         view._policy = self._policy
         view._origin = self._origin
-        view._steps = (self._steps, (op, args))
-        view._key = hash((self._key, key))
-        view._copied = self._copied or (_stamp(source) if copies else None)
-        view._stamps = (self._stamps, stamps) if stamps else self._stamps
+        view._form = forms[self._form, blank]
+        view._leaves = self._leaves + added
+        view._stamps = self._stamps + stamps
+        view._copied = _version(source) if copies and self._copied is None else self._copied
         return view
+
+    def _chain(self) -> Chain:
+        return self._form.chain(self._leaves)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._check_fresh(self._copied)
+        return _rebuilt, (self._chain(),)
 
     def _placed(self, error: Exception, op: str) -> Exception:
         error.args = (f"{error}{step_place(len(self._chain().steps) + 1, op)}",)
@@ -77,17 +83,20 @@ class LazyView(View):
             raise self._placed(error, op) from None
         return self._step(op, args, resolved=True)
 
-    def _check_fresh(self, copied: Any) -> None:
-        source, link = self._source, self._stamps
-        if (source.shape, source.stride(), private.address(source)) != self._origin:
+    def _check_fresh(self, copied: int | None) -> None:
+        source = self._source
+        shape, strides, dtype, address = self._origin
+        if source.shape != shape or source.stride() != strides or source.dtype is not dtype:
             raise _stale("source was resized or replaced")
-        if copied and _stamp(source) != copied:
+        if (address and source.data_ptr() != address) or (
+            copied is not None and copied != -1 and _writes(source) != copied
+        ):
             raise _stale("source was changed")
-        while link is not None:
-            link, stamps = link
-            for index, stamp in stamps:
-                if _stamp(index) != stamp:
-                    raise _stale("index was changed")
+        for index, version, address, shape, dtype in self._stamps:
+            if index.data_ptr() != address or index.shape != shape or index.dtype is not dtype:
+                raise _stale("index was resized or replaced")
+            if version != -1 and _writes(index) != version:
+                raise _stale("index was changed")
 
     def _as_index(self, device: torch.device) -> Chain | torch.Tensor:
         self._check_fresh(self._copied)
@@ -99,26 +108,28 @@ class LazyView(View):
     def get(self, out: torch.Tensor | None = None) -> torch.Tensor:
         self._check_fresh(self._copied)
         if out is None:
-            return reads[self._key].run(self._chain())
+            return self._form.read.run(self._leaves)
         self._check_out(out)
-        return read_into(self._chain(), out)
+        return self._form.read_into.run(self._leaves, out)
 
     def put(self, value: Any, *, reduce: str | None = None) -> None:
         self._check_fresh(None)
-        write(self._chain(), self._words(as_value(value)), reduce)
+        if reduce is not None and type(reduce) is not str:
+            raise TypeError(f"reduce must be a string, not {type(reduce).__name__}")
+        self._form.write.run(self._leaves, *self._words(as_value(value)), reduce)
 
-    def _words(self, value: Any) -> Chain | values.Scalar:
-        if isinstance(value, LazyView):
-            value._check_fresh(value._copied)
-            if value._copied and _same_storage(value._source, self._source):
-                raise StaleViewError(
-                    "the value is a lazy copy of the tensor being written, which a later write could not rely on: "
-                    "call get() on it first"
-                )
-            return value._chain()
-        if isinstance(value, (View, torch.Tensor)):
-            return Chain(value.get() if isinstance(value, View) else value)
-        return values.scalar(value, self._source.dtype)
+    def _words(self, value: Any) -> tuple[Form | None, Any]:
+        if isinstance(value, torch.Tensor):
+            return None, value
+        if not isinstance(value, LazyView):
+            return None, value.get() if isinstance(value, View) else values.scalar(value, self._source.dtype)
+        value._check_fresh(value._copied)
+        if value._copied is not None and _same_storage(value._source, self._source):
+            raise StaleViewError(
+                "the value is a lazy copy of the tensor being written, which a later write could not rely on: "
+                "call get() on it first"
+            )
+        return value._form, value._leaves
 
     def _assign(self, op: str, key: Any, value: Any) -> None:
         if op == "getitem" and fills_a_mask(key, value) and not getattr(value, "requires_grad", False):
@@ -126,6 +137,31 @@ class LazyView(View):
         else:
             view = self._step(op, (key,))
         view.put(value)
+
+
+def start(source: torch.Tensor, policy: Policy, address: int) -> LazyView:
+    view = _new(LazyView)
+    view._source = source
+    view._shape = shape = source.shape
+    view._strides = strides = source.stride()
+    view._dtype = dtype = source.dtype
+    view._device = source.device
+    view._policy = policy
+    view._origin = (shape, strides, dtype, address)
+    view._form = forms[policy, dtype, len(strides)]
+    view._leaves = (source,)
+    view._stamps = ()
+    view._copied = None
+    if len(strides) > MAX_RANK:
+        raise ValueError(f"the tensor has {len(strides)} dimensions, and pyindex allows {MAX_RANK}")
+    return view
+
+
+def _rebuilt(chain: Chain) -> View:
+    view = start(chain.source, chain.policy, private.address(chain.source))
+    for op, args in chain.steps:
+        view = view._step(op, args, resolved=True)
+    return view
 
 
 def _stale(what: str) -> StaleViewError:

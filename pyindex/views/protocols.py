@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+
+from pyindex import private
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -35,6 +37,9 @@ class TensorProtocols:
     #: Makes NumPy's operators defer to ours.
     __array_priority__ = 1000
 
+    def __init_subclass__(cls) -> None:
+        private.hide_sequence_protocol(cls)
+
     def get(self) -> torch.Tensor:
         raise NotImplementedError
 
@@ -47,16 +52,9 @@ class TensorProtocols:
             raise _refusal(f"{name}()")
         return func(*_read_all(args), **_read_all(kwargs))
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(torch.Tensor, name):
-            raise AttributeError(f"'View' object has no attribute {name!r}")
-        if _in_place(name):
+    if TYPE_CHECKING:
 
-            def refuse(*args: Any, **kwargs: Any) -> None:
-                raise _refusal(f"{name}()")
-
-            return refuse
-        return getattr(self.get(), name)
+        def __getattr__(self, name: str) -> Any: ...
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         return iter(self.get())
@@ -73,6 +71,17 @@ def _forward(function: Callable[..., Any], reflected: bool = False) -> Callable[
     return method
 
 
+def _attribute(name: str) -> Any:
+    def refuse(self: TensorProtocols, *args: Any, **kwargs: Any) -> None:
+        raise _refusal(f"{name}()")
+
+    return refuse if _in_place(name) else property(lambda self: getattr(self.get(), name))
+
+
+# A `__getattr__` would be shorter, but makes every attribute of a View three times as slow.
+for _name in dir(torch.Tensor):
+    if not _name.startswith("_"):
+        setattr(TensorProtocols, _name, _attribute(_name))
 for _name in _BINARY:
     setattr(TensorProtocols, f"__r{_name}__", _forward(getattr(operator, f"__{_name}__"), reflected=True))
 for _name in (*_BINARY, *(f"i{name}" for name in _BINARY), *_COMPARISONS):

@@ -9,10 +9,11 @@ import torch
 from pyindex import private
 from pyindex.host.operand import Operand, leaves
 from pyindex.host.site import Site, Sites
-from pyindex.host.trace import Trace
+from pyindex.host.trace import Handle, Trace
 from pyindex.parse.chain import Policy
 from pyindex.plan.address_map import AddressMap
 from pyindex.plan.steps import apply_step
+from pyindex.views.forms import blanked
 
 
 def _step_site(key: tuple[Any, ...]) -> Site:
@@ -26,12 +27,18 @@ def _step_site(key: tuple[Any, ...]) -> Site:
         plan = AddressMap(Operand(*layout, trace.bind("a2", dtype), trace.bind("a3", device)), trace.bind("a4", policy))
         bound = trace.bind("a5", args)
         apply_step(plan, op, bound)
-        stamps = tuple((index, trace.call(private.stamp, index)) for index in leaves(bound, Operand))
-        return plan.shape, plan.strides, plan.dtype, plan.last_copy > 0, stamps
+        stamps = tuple(_stamp(trace, index) for index in leaves(bound, Operand))
+        return plan.shape, plan.strides, plan.dtype, plan.last_copy > 0, *blanked((op, bound)), stamps
 
     return Site(plan_step, lambda *args: None)
 
 
+def _stamp(trace: Trace, index: Operand) -> tuple[Any, ...]:
+    version = Handle(private.VERSION.format(index.name))
+    return index, version, Handle(f"{index.name}.data_ptr()"), index.shape, index.dtype
+
+
 #: `steps[op, ndim, ...].run(shape, strides, dtype, device, policy, args)` gives the new shape, strides and dtype,
-#: whether eager torch would copy, and the index tensors with their stamps; or `None` if `args` need resolving.
-steps = Sites(_step_site)  # type: ignore[arg-type]
+#: whether eager torch would copy, the step's blank and leaves, and a stamp for each index tensor. It gives `None` if
+#: `args` need resolving.
+steps = Sites(_step_site)

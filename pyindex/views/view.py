@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
-from pyindex.parse.chain import Chain, Policy, Step
+from pyindex.parse.chain import Chain, Policy, unlinked
 from pyindex.parse.indexers import MASK_DTYPES, key_items
 from pyindex.parse.methods import ChainMethods, same_device
 from pyindex.views.protocols import TensorProtocols
@@ -100,12 +100,7 @@ class View(ChainMethods, TensorProtocols):
         self._step(op, (key,)).put(value)
 
     def _chain(self) -> Chain:
-        steps: list[Step] = []
-        link = self._steps
-        while link is not None:
-            link, step = link
-            steps.append(step)
-        return Chain(self._source, tuple(steps[::-1]), self._policy)
+        return Chain(self._source, unlinked(self._steps), self._policy)
 
     def _as_index(self, device: torch.device) -> Chain | torch.Tensor:
         """This View as the index of a chain on `device`."""

@@ -57,11 +57,12 @@ def positions(
     inside = (at >= 0) & (at < size)
     if mode != "fill":
         allowed = inside | (at == -1) if mode == "k2" else inside
-        if (mode == "check" or index.device.type == "cpu") and private.has_data(index) and not allowed.all():
+        if not ((mode == "check" or index.device.type == "cpu") and private.has_data(index)):
+            # torch's own check fires, as it does for `size` in every operator.
+            at = torch.where(allowed, at, size + 1)
+        elif not allowed.all():
             entry = int(entries[~allowed][0])
             raise out_of_range(entry % 2**64 if huge else entry, dim, size, context.place)
-        # Otherwise torch's own check fires, as it does for `size` in every operator.
-        at = torch.where(allowed, at, size + 1)
         if mode != "k2":
             return at, None
         return torch.where(at == -1, 0, at), inside

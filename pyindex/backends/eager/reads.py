@@ -118,6 +118,7 @@ def _subscript(tensor: torch.Tensor, indexers: list[Any], op: str, context: Cont
     if op != "oindex":
         return _broadcast(tensor, lookups, block_position(indexers, op), op, context)
     for dim, at, inside in lookups:
+        at = torch.where(at < 0, at + tensor.shape[dim], at)
         selected = moved(lambda words, dim=dim, at=at: words.index_select(dim, at), tensor)
         tensor = filled(selected, inside, tensor.dim() - dim - 1, context)
     return tensor
@@ -129,8 +130,11 @@ def _lookups(tensor: torch.Tensor, indexer: Any, number: int, dim: int, context:
         return [(dim, torch.zeros(int(indexer.keep), dtype=torch.int64, device=tensor.device), None)]
     entries = replay(indexer.entries)
     if isinstance(indexer, Take):
-        if context.policy.mode == "raise" and entries.dtype.is_signed and not private.has_data(entries):
-            return [(dim, entries.long(), None)]
+        if context.policy.mode in ("raise", "check") and entries.dtype.is_signed:
+            if private.has_data(entries):
+                positions(entries, tensor.shape[dim], number, True, context)
+            # The caller's own tensor, so that autograd notices if it changes.
+            return [(dim, entries if entries.dtype == torch.int32 else entries.long(), None)]
         return [(dim, *positions(entries, tensor.shape[dim], number, True, context))]
     if tuple(indexer.shape) != tuple(tensor.shape[dim : dim + len(indexer.shape)]):
         raise IndexError(f"the mask of shape {list(indexer.shape)} does not match dim {number}{context.place}")
