@@ -18,11 +18,10 @@ from typing import Any, Self
 import numpy
 import torch
 
-from pyindex import private
 from pyindex.fusion import exact
 from pyindex.fusion.syntax import FUNCTIONS, METHODS, PROPERTIES, QUERY_METHODS
-from pyindex.host.operand import Operand, leaves
-from pyindex.host.sym import Sym, code, formula, hint, maximum, minimum
+from pyindex.host.operand import Operand
+from pyindex.host.sym import Sym, code, hint, maximum, minimum
 from pyindex.host.trace import Handle, Trace, UnplannableError
 from pyindex.parse.chain import Chain
 from pyindex.parse.methods import ChainMethods, same_device
@@ -126,7 +125,7 @@ class Evaluator:
     def argument(self, node: ast.expr | None) -> Any:
         """The value as a step takes it. A chain that cannot be a nested lookup runs first, as written."""
         value = self.bound(self.evaluate(node))
-        if isinstance(value, Chain) and (leaves(value, Handle) or not exact.is_index(value)):
+        if isinstance(value, Chain) and (exact.contains(value, Handle) or not exact.is_index(value)):
             assert node is not None
             return Computed(self._as_written(node))
         return value

@@ -38,6 +38,12 @@ SMALL = 4096
 GAP_BYTES = 64
 
 
+def contains(value: Any, kind: type) -> bool:
+    """Whether there is a `kind` in nested tuples and slices. Unlike `leaves`, it finds a kind that is a tuple."""
+    parts = (value.start, value.stop, value.step) if isinstance(value, slice) else value
+    return isinstance(value, kind) or (isinstance(parts, tuple) and any(contains(part, kind) for part in parts))
+
+
 def _dtype(index: Any) -> torch.dtype:
     if not isinstance(index, Chain):
         return index.dtype
@@ -152,7 +158,7 @@ def plan_read(trace: Trace, given: Chain) -> Handle | Operand | None:
 
 
 def _plan_dense_read(trace: Trace, chain: Chain, recording: bool) -> Handle | Operand:
-    if recording and len(leaves(chain.steps, Chain)) > 0:
+    if recording and contains(chain.steps, Chain):
         return trace.call(read.read, _with_own_indices(trace, chain))
     return read.plan_read(trace, chain)
 

@@ -118,10 +118,8 @@ class _Call:
         return takes_index and any(map(may_copy, self._rewriter.chain(atom)))
 
     def _index_chain(self, node: ast.expr) -> ast.expr:
-        links = self._rewriter.chain(node)
-        receiver = self.early(links[0].receiver)
-        first = links[0].changed(parameter(0), self.early)
-        return joined([self.function(first), *map(self.later_link, links[1:])], receiver)
+        receiver = parameter(len(self.passed))
+        return joined(self.read(self._rewriter.chain(node)), receiver)
 
     def later_link(self, link: Link) -> Link:
         return self.function(link.changed(parameter(0), self.late))
@@ -132,10 +130,11 @@ class _Call:
         return link
 
     def read(self, links: list[Link]) -> list[Link]:
+        """Pass the chain's receiver, then what its links need."""
         first, is_plain = links[0], self._rewriter.grammar.is_plain
         self.early(first.receiver)
         if not (first.name == "getitem" or first.is_function or all(map(is_plain, first.atoms()))):
-            self.passed[0] = _code("H.with_method(X, NAME)", X=self.passed[0], NAME=ast.Constant(first.name))
+            self.passed[-1] = _code("H.with_method(X, NAME)", X=self.passed[-1], NAME=ast.Constant(first.name))
         return [self.function(self.first_link(first)), *map(self.later_link, links[1:])]
 
 

@@ -16,7 +16,7 @@ from pyindex.fusion import exact
 from pyindex.fusion.arguments import CANNOT_FUSE, Evaluator, Held
 from pyindex.fusion.source import compile_first, define
 from pyindex.fusion.syntax import Link, joined, may_copy, parameter
-from pyindex.host.operand import Operand, leaves
+from pyindex.host.operand import Operand
 from pyindex.host.site import Site
 from pyindex.host.trace import Handle, Trace, UnplannableError
 from pyindex.parse.chain import Chain
@@ -38,10 +38,6 @@ def _is_watched() -> bool:
     return not all(isinstance(mode, TransparentMode) for mode in private.function_modes())
 
 
-def _is_resolved(*parts: Any) -> bool:
-    return not leaves(parts, Handle)
-
-
 class CallSite(Site):
     """Applies `links` to the first of `count` arguments, and returns the result or assigns it to `store`.
 
@@ -49,14 +45,13 @@ class CallSite(Site):
     leaves what follows to another site. `written` is the code as the user wrote it.
     """
 
-    __slots__ = ("_count", "_functions", "_links", "_origin", "_rests", "_store", "written")
+    __slots__ = ("_count", "_links", "_origin", "_rests", "_store", "written")
 
     def __init__(self, links: Sequence[Link], store: Link | None, count: int, origin: Origin) -> None:
         self._links = links
         self._store = store
         self._count = count
         self._origin = origin
-        self._functions: dict[int, tuple[ast.AST, Callable[..., Any]]] = {}
         self._rests: dict[int, CallSite] = {}
         value = joined(links, parameter(0))
         if store is None:
@@ -73,11 +68,11 @@ class CallSite(Site):
         code = compile_first(define(self._origin.function, names, [statement]), self._origin.filename)
         return FunctionType(code, {"__name__": self._origin.module})
 
-    def _call_text(self, trace: Trace, callee: str, receiver: Any = Handle("a0")) -> str:
-        return f"{callee}({', '.join([trace.text(receiver), *[parameter(at).id for at in range(1, self._count)]])})"
+    def _call_text(self, callee: str, receiver: str = "a0") -> str:
+        return f"{callee}({', '.join([receiver, *[parameter(at).id for at in range(1, self._count)]])})"
 
     def _as_written(self, trace: Trace, node: ast.expr) -> str:
-        return self._call_text(trace, trace.reference(self._function(ast.copy_location(ast.Return(node), node))))
+        return self._call_text(trace.reference(self._function(ast.copy_location(ast.Return(node), node))))
 
     def _rest(self, done: int) -> CallSite:
         if done not in self._rests:
@@ -90,27 +85,26 @@ class CallSite(Site):
         evaluator = Evaluator(trace, args, lambda node: self._as_written(trace, node))
         done = self._follow(trace, evaluator, args[0])
         value = evaluator.names["a0"]
-        written = self._call_text(trace, trace.reference(self.written))
+        written = self._call_text(trace.reference(self.written))
         if self._store is not None and done == len(self._links):
             write = self._plan_write(trace, evaluator, self._store, value)
             if write is not None:
                 trace.attempt(write, OutOfRangeError, written)
                 return None
         count = max(done, 1)
-        if not self._links or (self._store is None and not any(map(may_copy, self._links[count:]))):
-            if not done:
-                return Handle(written)
+        if not self._links or not (done or self._store or any(map(may_copy, self._links[1:]))):
+            return Handle(written)
         prefix = self._as_written(trace, joined(self._links[:count], parameter(0)))
         result = trace.attempt(lambda: _plan_read(trace, value), OutOfRangeError, prefix) if done else Handle(prefix)
         if self._store is None and count == len(self._links):
             return result
-        return Handle(self._call_text(trace, f"{trace.reference(self._rest(count))}.run", result))
+        return Handle(self._call_text(f"{trace.reference(self._rest(count))}.run", result.text))
 
     def _follow(self, trace: Trace, evaluator: Evaluator, receiver: Any) -> int:
         """Extend the chain link by link, and count the links that it took."""
-        test = f"type(a0) in {trace.reference(private.PLAIN_TYPES)}"
         if self._links and type(receiver) not in private.PLAIN_TYPES:
-            return trace.test(test, False)
+            trace.guard(f"type(a0) not in {trace.reference(private.PLAIN_TYPES)}")
+            return 0
         for done, link in enumerate(self._links):
             try:
                 chain = evaluator.evaluate(link.node)
@@ -128,7 +122,7 @@ class CallSite(Site):
             words = _words(trace, evaluator, value, target.dtype)
         except CANNOT_FUSE:
             return None
-        if words is None or not _is_resolved(words):
+        if words is None or exact.contains(words, Handle):
             return None
         return lambda: _plan_either(trace, exact.plan_write, exact.resolve_and_write, chain, words)
 
@@ -147,7 +141,7 @@ def _plan_read(trace: Trace, chain: Chain) -> Any:
 
 
 def _plan_either(trace: Trace, plan: Callable[..., Any], resolve_and_run: Callable[..., Any], *parts: Any) -> Any:
-    if _is_resolved(*parts):
+    if not exact.contains(parts, Handle):
         try:
             return plan(trace, *parts)
         except UnplannableError:
