@@ -15,6 +15,7 @@ from rich.text import Text
 from bench import demo
 from bench.case import Case
 from bench.cases import CASES, DEMO, SCALED
+from bench.ragged import AWKWARD, BAG
 from bench.random_cases import random_cases
 from bench.run import Run
 from pyindex.tools import options
@@ -23,7 +24,7 @@ from pyindex.tools.report import table
 from pyindex.tools.ways import BY_HAND, COMPILE, FUNCTIONAL, FUSE, NUMPY, VIEW
 
 _WAYS = {"view": VIEW, "fuse": FUSE, "functional": FUNCTIONAL}
-_PEERS = {"eager": None, "hand": BY_HAND, "numpy": NUMPY, "compile": COMPILE}
+_PEERS = {"eager": None, "hand": BY_HAND, "numpy": NUMPY, "compile": COMPILE, "awkward": AWKWARD, "bag": BAG}
 _FIRST_CALL = "first call"
 #: At scale 1 the cases are several times a cache of this size.
 _CACHE_BYTES = 6 << 20

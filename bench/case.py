@@ -72,5 +72,5 @@ class Maker:
         return data.index([shape] if isinstance(shape, int) else shape, size, dtype, self.device, equal)
 
     def workload(self, expression: str, draw: Callable[[], Args], ways: Sequence[Way], **options: Any) -> Workload:
-        """`draw` gives fresh arguments for one call. `options` are `Workload`'s `written`, `size` and `exact`."""
+        """`draw` gives fresh arguments for one call. `options` are further fields of `Workload`."""
         return Workload(expression, self.device, draw, ways, expression=expression, **options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from bench import arrays, calls, models, writes
+from bench import arrays, calls, models, ragged, writes
 from bench.case import Case
 from bench.pattern import CALLS, GRADIENTS, READS, WRITES, backward, forward
 
@@ -64,6 +64,7 @@ CASES = [
     forward("cache update, 1", WRITES, writes.cache_update, small=True, count=1),
     forward("cache update, 256", WRITES, writes.cache_update, count=256),
     Case("expert combine", WRITES, writes.expert_combine),
+    *ragged.CASES,
     forward("two gathers", CALLS, calls.two_gathers, small=True),
     forward("two gathers and ints", CALLS, calls.two_gathers_and_ints, small=True),
     forward("lone gather", CALLS, calls.lone_gather, small=True),

@@ -36,9 +36,11 @@ class Pattern:
         ways += [in_numpy(run) for run in self.numpy if make.device.type == "cpu"]
         ways.sort(key=lambda way: way.role != OURS)
         if not expression.writes:
-            return make.workload(self.expression, self.draw, ways)
+            return make.workload(self.expression, self.draw, ways, bitwise=True)
         ways = [dataclasses.replace(way, unpack=lambda result: None) for way in ways]
-        return make.workload(self.expression, self.draw, ways, written=[0], size=lambda _, args: args[-1].nbytes)
+        return make.workload(
+            self.expression, self.draw, ways, written=[0], bitwise=True, size=lambda _, args: args[-1].nbytes
+        )
 
 
 def forward(name: str, group: str, pattern: Callable[..., Pattern], small: bool = False, **options: Any) -> Case:

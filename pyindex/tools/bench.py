@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import torch
 
 import pyindex
 from pyindex import private
+from pyindex.fusion.rewrite import HELPERS
 from pyindex.tools.meters import Args, machine
 from pyindex.tools.outputs import copy_of, tensors_in, with_copies
 from pyindex.tools.report import Report, progress
@@ -29,20 +31,39 @@ def bench(fn: Callable[..., Any], *args: Any, seconds: float = 1.0, compile: boo
     if not seconds > 0:
         raise ValueError(f"seconds must be positive, not {seconds}")
 
-    def own() -> Any:
-        return copy.deepcopy(fn) if isinstance(fn, torch.nn.Module) else fn
-
-    eager = own()
-    ways = [Way(FUSE, pyindex.fuse(own()), OURS), Way(EAGER, eager)]
-    ways += [Way(COMPILE, compiled(own()))] if compile else []
-    device, written = _rehearse(own(), args)
+    fused = Way(FUSE, pyindex.fuse(_copied(fn)), OURS)
+    ways = [fused, Way(EAGER, _plain(fn)), *([Way(COMPILE, compiled(_plain(fn)))] if compile else [])]
+    device, written = _rehearse(_plain(fn), args)
     timed_args = with_copies(args, written)
     name = getattr(fn, "__name__", type(fn).__name__)
-    workload = Workload(
-        name, device, lambda: timed_args, ways, written=written, exact=in_order(own()) if written else None
-    )
+    exact = in_order(_plain(fn)) if written else None
+    workload = Workload(name, device, lambda: timed_args, ways, written=written, exact=exact)
     with progress(1) as bar:
         return Report([measure(workload, seconds, bar(0, name))], machine(device))
+
+
+def _is_fused(function: Any) -> bool:
+    code = getattr(getattr(function, "__func__", function), "__code__", None)
+    return code is not None and HELPERS in code.co_freevars
+
+
+def _copied(fn: Any) -> Any:
+    """Calls change a module, and so does `px.fuse`, so each way gets its own."""
+    return copy.deepcopy(fn) if isinstance(getattr(fn, "__self__", fn), torch.nn.Module) else fn
+
+
+def _plain(fn: Any) -> Any:
+    """A copy of `fn` without `px.fuse`."""
+    own = _copied(fn)
+    if isinstance(own, torch.nn.Module):
+        for module in own.modules():
+            if _is_fused(module.forward):
+                module.forward = _unfused(module.forward)
+    return _unfused(own) if _is_fused(own) else own
+
+
+def _unfused(fn: Any) -> Any:
+    return MethodType(fn.__func__.__wrapped__, fn.__self__) if hasattr(fn, "__self__") else fn.__wrapped__
 
 
 def _rehearse(fn: Callable[..., Any], args: Args) -> tuple[torch.device, list[int]]:

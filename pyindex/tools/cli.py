@@ -61,7 +61,10 @@ def _explain(args: argparse.Namespace) -> None:
     if args.assembly and not args.target:
         raise UsageError("--assembly needs a GPU to compile for, as in --target sm_90")
     view = probe(expression, parse_specs(expression, args.specs), args.mode).view
-    explanation = view.explain(args.target)
+    try:
+        explanation = view.explain(args.target)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
     if args.json:
         print(json.dumps(dataclasses.asdict(explanation), indent=2))
     else:

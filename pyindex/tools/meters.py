@@ -111,6 +111,12 @@ def l2_bytes(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).L2_cache_size
 
 
+def capacity_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def meter_for(device: torch.device, wall_clock: bool = False) -> Meter:
     if device.type == "cuda":
         return GpuWallMeter(device) if wall_clock else GpuEventMeter(device)

@@ -55,18 +55,18 @@ def as_words(tensor: torch.Tensor) -> torch.Tensor:
     return plain.view(_WORDS[plain.element_size()])
 
 
-def compare(actual: Any, expected: Any) -> bool:
+def compare(actual: Any, expected: Any, bitwise: bool = False) -> bool:
     """True if two results are equal, false if they differ by rounding, and otherwise an `AssertionError`."""
     leaves, wanted = list(flatten(actual)), list(flatten(expected))
     if len(leaves) != len(wanted):
         raise AssertionError(f"it gave {len(leaves)} values, not {len(wanted)}")
-    return all([_compare_leaf(leaf, want) for leaf, want in zip(leaves, wanted, strict=True)])
+    return all([_compare_leaf(leaf, want, bitwise) for leaf, want in zip(leaves, wanted, strict=True)])
 
 
-def _compare_leaf(actual: Any, expected: Any) -> bool:
+def _compare_leaf(actual: Any, expected: Any, bitwise: bool) -> bool:
     if not isinstance(expected, torch.Tensor):
         if hasattr(expected, "__array_interface__"):
-            return _compare_leaf(actual, torch.as_tensor(expected))
+            return _compare_leaf(actual, torch.as_tensor(expected), bitwise)
         if isinstance(expected, (int, float, complex)):
             torch.testing.assert_close(actual, expected, equal_nan=True)
         elif actual != expected:
@@ -75,11 +75,11 @@ def _compare_leaf(actual: Any, expected: Any) -> bool:
     if not isinstance(actual, torch.Tensor):
         actual = torch.as_tensor(actual)
         # NumPy has no bfloat16, and moves its bits as int16.
-        actual = (
-            actual.view(expected.dtype) if (actual.dtype, expected.dtype) == (torch.int16, torch.bfloat16) else actual
-        )
+        if (actual.dtype, expected.dtype) == (torch.int16, torch.bfloat16):
+            actual = actual.view(expected.dtype)
     alike = (actual.shape, actual.dtype, actual.device) == (expected.shape, expected.dtype, expected.device)
-    if alike and (torch.equal(as_words(actual), as_words(expected)) or torch.equal(actual, expected)):
+    if alike and torch.equal(as_words(actual), as_words(expected)):
         return True
-    torch.testing.assert_close(actual, expected, equal_nan=True)
-    return False
+    tolerance = 0.0 if bitwise else None
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    return torch.equal(actual, expected)

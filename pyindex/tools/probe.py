@@ -80,6 +80,9 @@ class _Probe(ChainMethods):
     def _assign(self, op: str, key: Any, value: Any) -> None:
         self.findings.view = self._step(op, (key,)).chain
 
+    def _to_device(self, device: Any) -> builtins.bool:
+        return False
+
     def _unfused(self, name: str, *args: Any, **kwargs: Any) -> Any:
         raise UsageError(f"this form of {name}() is not fused, so it cannot be explained or timed here")
 

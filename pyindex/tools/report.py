@@ -73,7 +73,7 @@ def time_text(seconds: float | None) -> str:
 
 
 def bytes_text(count: int | None) -> str:
-    return "" if count is None else _scaled(count, ("B", "kB", "MB", "GB"))
+    return "" if count is None else _scaled(count, ("B", "kB", "MB", "GB", "TB"))
 
 
 def _cells(result: Result, timing: Timing) -> list[str]:

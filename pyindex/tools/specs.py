@@ -20,6 +20,7 @@ _PREFIXES = {"f": "float", "fp": "float", "bf": "bfloat", "i": "int", "u": "uint
 _ALIASES = {"b": "bool", "mask": "bool", "byte": "uint8", "char": "int8", "f8": "float8_e4m3fn", "fp8": "float8_e4m3fn"}
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 _TENSOR = re.compile(r"(?P<dtype>[\w.]+)\s*[\[(](?P<sizes>[^\[\]()]*)[\])]\s*(?::\s*(?P<percent>\d+(\.\d*)?)\s*%)?")
+_NEXT_SPEC = re.compile(r"[,;]?\s+(?=[^\W\d]\w*\s*=)")
 _SIZE = re.compile(r"(?P<number>\d{1,19}(\.\d+)?(e\d{1,2})?)(?P<multiple>[kmg]?)")
 
 
@@ -41,7 +42,8 @@ Specs = dict[str, TensorSpec | int]
 def parse_specs(expression: Expression, texts: Sequence[str]) -> Specs:
     """A spec for each of the expression's names, in their order."""
     specs: Specs = {}
-    for text in texts:
+    # A shell splits an unquoted spec at its spaces, and leaves several in one pair of quotes joined.
+    for text in _NEXT_SPEC.split(" ".join(texts).strip()) if texts else []:
         name, equals, value = (part.strip() for part in text.partition("="))
         try:
             if not (equals and name.isidentifier()):

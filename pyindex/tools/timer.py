@@ -9,7 +9,8 @@ import itertools
 import random
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -58,6 +59,8 @@ class Workload:
     size: Callable[[Any, Args], int] = fresh_bytes
     #: Whether the host's share of a call is the subject, so that a GPU is timed by the wall clock too.
     wall_clock: bool = False
+    #: Whether pyindex must give the first peer's values bit for bit. Otherwise a difference in rounding is noted.
+    bitwise: bool = False
     #: A second right answer, never timed, for sums that the first peer rounds coarsely.
     exact: Way | None = None
     #: What is computed, as a user would write it.
@@ -72,10 +75,14 @@ def compiled(fn: Run) -> Run | str:
         return f"cannot run: {first_line(error)}"
 
 
-def measure(workload: Workload, seconds: float = 1.0, on_step: Callable[[str], None] = lambda text: None) -> Result:
+def _silent(step: str) -> None:
+    pass
+
+
+def measure(workload: Workload, seconds: float = 1.0, on_step: Callable[[str], None] = _silent) -> Result:
     """Check every way, then time them for about `seconds` in all, or for `MIN_RUNS` runs if that takes longer."""
     meter = meter_for(workload.device, workload.wall_clock)
-    rows = _check(workload, meter, on_step)
+    rows = check(workload, meter, on_step)
     ways = [way for way, row in rows.items() if row.first_call_seconds is not None]
     on_step("warming up")
     estimates, draw_seconds = _warm_up(workload, ways, meter)
@@ -83,7 +90,8 @@ def measure(workload: Workload, seconds: float = 1.0, on_step: Callable[[str], N
     batches = [[workload.draw() for _ in range(calls)] for _ in range(runs)]
     size_of = {id(args): _size(workload, args) for batch in batches for args in batch}
     typical = sorted(itertools.chain(*batches), key=lambda args: size_of[id(args)])[calls * runs // 2]
-    peaks = {way: meter.peak_bytes(_callable(way), functools.partial(way.prepare, typical)) for way in ways}
+    with _collector_paused():
+        peaks = {way: meter.peak_bytes(_callable(way), functools.partial(way.prepare, typical)) for way in ways}
     if any(size_of.values()):
         ways.append(_copy(workload.device, size_of))
         rows[ways[-1]] = Timing("copy", FLOOR)
@@ -133,7 +141,7 @@ def _first_call(workload: Workload, way: Way, args: Args, meter: Meter) -> tuple
     return (way.unpack(result), [own[at] for at in workload.written]), elapsed
 
 
-def _check(workload: Workload, meter: Meter, on_step: Callable[[str], None]) -> dict[Way, Timing]:
+def check(workload: Workload, meter: Meter, on_step: Callable[[str], None] = _silent) -> dict[Way, Timing]:
     """A row for each way, with its first call's time if it passed."""
     args, reference = workload.draw(), _first(workload, PEER)
     on_step(f"checking {reference.name}")
@@ -158,7 +166,8 @@ def _check_way(workload: Workload, way: Way, args: Args, answers: list[Any], met
         return None, f"cannot run: {first_line(error)}"
     for expected in answers:
         try:
-            return elapsed, "" if compare(actual, expected) and expected is answers[0] else "differs by rounding"
+            equal = compare(actual, expected, workload.bitwise and way.role == OURS)
+            return elapsed, "" if equal and expected is answers[0] else "differs from eager by rounding"
         except AssertionError as error:
             difference = error
     if way.role == OURS:
@@ -197,13 +206,22 @@ def _copy(device: torch.device, size_of: dict[int, int]) -> Way:
     return Way("copy", torch.Tensor.copy_, FLOOR, prepare)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def _sample(ways: Sequence[Way], batches: Sequence[Sequence[Args]], meter: Meter) -> dict[Way, list[float]]:
     """Each way meets each batch once, but in another round than its neighbours, who would warm the cache for it."""
     samples: dict[Way, list[float]] = {way: [] for way in ways}
     order, shuffler = list(enumerate(ways)), random.Random(0)
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with _collector_paused():
         for turn in range(len(batches)):
             shuffler.shuffle(order)
             for at, way in order:
@@ -211,9 +229,6 @@ def _sample(ways: Sequence[Way], batches: Sequence[Sequence[Args]], meter: Meter
                 prepared = [way.prepare(args) for args in batch]
                 samples[way].append(meter.seconds(_callable(way), prepared))
                 del prepared
-    finally:
-        if collecting:
-            gc.enable()
     return samples
 
 

@@ -79,7 +79,8 @@ def backward_of(read: Workload, direct: Sequence[Way] = ()) -> Workload:
 
     ways = [_backward(way) for way in read.ways if way.name != NUMPY]
     rounds = min(output.element_size(), args[0].element_size()) < 4
-    return dataclasses.replace(read, draw=draw, ways=[*ways, *direct], exact=Way(EAGER, in_float32) if rounds else None)
+    exact = Way(EAGER, in_float32) if rounds else None
+    return dataclasses.replace(read, draw=draw, ways=[*ways, *direct], bitwise=False, exact=exact)
 
 
 def _backward(way: Way) -> Way:
