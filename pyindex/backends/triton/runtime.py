@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import linecache
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -42,11 +43,11 @@ def _build(source: str) -> Any:
 kernels = KernelCache(_build)
 
 
-class Kernel:
-    """A kernel as `explain` sees it."""
+class Kernel(NamedTuple):
+    """A kernel as `explain` sees it. A program takes `points` points at once."""
 
-    def __init__(self, source: str) -> None:
-        self.source = source
+    source: str
+    points: int
 
     def binary_for(self, target: str) -> Any:
         with kernels.lock:
@@ -98,7 +99,7 @@ class Launcher:
         records = self.interprets or any(expr.op == "check" and expr.info.sync for expr in walk(transfer.roots))
         printer = KernelPrinter(tiling, arguments, atomic, records)
         source = printer.source()
-        trace.kernels.append(Kernel(source))
+        trace.kernels.append(Kernel(source, math.prod(side.block for side in tiling.sides)))
         if trace.dry:
             return
         words = trace.call(_empty_report, self.device) if records and printer.checks else None
