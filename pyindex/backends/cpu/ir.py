@@ -74,7 +74,8 @@ class Builder:
 
     def select(self, flag: Value, a: Value | int, b: Value | int) -> Value:
         flag, then, otherwise = self.alike(flag, a, b)
-        return self.let(f"select {flag}, {then}, {otherwise}", then.element, then.lanes)
+        # Left to itself, LLVM turns a select of a load into a branch, which data such as a fill mask defeats.
+        return self.let(f"select {flag}, {then}, {otherwise}, !unpredictable !{{}}", then.element, then.lanes)
 
     def minimum(self, a: Value, b: Value | int) -> Value:
         return self.select(self.binary("icmp slt", a, b), a, b)
