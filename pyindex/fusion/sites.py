@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -66,7 +67,7 @@ class CallSite(Site):
     def _function(self, statement: ast.stmt) -> Callable[..., Any]:
         names = [parameter(number).id for number in range(self._count)]
         code = compile_first(define(self._origin.function, names, [statement]), self._origin.filename)
-        return FunctionType(code, {"__name__": self._origin.module})
+        return FunctionType(code, {"__name__": self._origin.module, "__builtins__": vars(builtins)})
 
     def _call_text(self, callee: str, receiver: str = "a0") -> str:
         return f"{callee}({', '.join([receiver, *[parameter(at).id for at in range(1, self._count)]])})"

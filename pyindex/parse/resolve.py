@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy
 import torch
 
 from pyindex.errors import OutOfRangeError
@@ -92,10 +93,12 @@ class Resolver:
         return self._item(key, op)
 
     def _item(self, item: Any, op: str) -> Any:
-        if item is None or item is ... or type(item) in (bool, int, torch.SymInt):
-            return item
         if isinstance(item, slice):
             return slice(slice_bound(item.start), slice_bound(item.stop), slice_bound(item.step))
+        if item is None or item is ... or type(item) in (bool, int, torch.SymInt):
+            return item
+        if torch.compiler.is_dynamo_compiling() and isinstance(item, numpy.ndarray):
+            return self._tensor_item(torch.as_tensor(item), op)
         if isinstance(item, (torch.Tensor, ChainMethods)):
             return self._tensor_item(item, op)
         if _is_sequence(item):

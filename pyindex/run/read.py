@@ -16,7 +16,7 @@ from pyindex.host.trace import Handle, Trace
 from pyindex.parse.chain import Chain, Step, is_integral, moves_of
 from pyindex.plan.address_map import AddressMap
 from pyindex.plan.steps import compose, describe_plan
-from pyindex.run import gradients, kernels
+from pyindex.run import gradients, kernels, sharded
 from pyindex.state import counters, forced
 
 
@@ -33,9 +33,12 @@ def hand_over(what: Any) -> None:
 
 
 def delegate(chain: Chain) -> torch.Tensor:
+    is_sharded = sharded.is_dtensor(chain.source)
+    if is_sharded and (result := sharded.read_locally(chain, read)) is not None:
+        return result
     if describe_plan(chain).last_copy:
         hand_over(chain)
-    return eager.replay(chain)
+    return eager.replay(sharded.replicated(chain, chain.source) if is_sharded else chain)
 
 
 def split_views(chain: Chain, plan: AddressMap) -> tuple[Chain, AddressMap, tuple[Step, ...]]:

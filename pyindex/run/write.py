@@ -18,7 +18,7 @@ from pyindex.plan import values
 from pyindex.plan.address_map import AddressMap
 from pyindex.plan.steps import compose, describe_plan
 from pyindex.plan.transfer import REDUCTIONS
-from pyindex.run import gradients, kernels
+from pyindex.run import gradients, kernels, sharded
 from pyindex.run.read import check_writable, hand_over, overlaps, read
 
 Value = Chain | values.Scalar
@@ -56,6 +56,8 @@ def _as_tensor(value: Value, target: torch.Tensor) -> torch.Tensor:
 def delegate(chain: Chain, value: Value, reduce: str | None) -> None:
     tensor = _as_tensor(value, chain.source)
     check_write(chain, describe_plan(chain), tensor.shape, reduce)
+    if sharded.is_dtensor(chain.source):
+        return sharded.put(chain, tensor, lambda part, words: write(part, words, reduce))
     hand_over((chain, value))
     eager.put(chain, tensor, reduce)
 

@@ -13,6 +13,7 @@ from pyindex.parse.chain import MAX_RANK, Chain, Policy
 from pyindex.parse.resolve import Resolver
 from pyindex.plan import values
 from pyindex.plan.steps import USER_ERRORS
+from pyindex.run import sharded
 from pyindex.run.masks import true_positions
 from pyindex.views.forms import Form, forms
 from pyindex.views.replayed import ReplayedView
@@ -73,6 +74,7 @@ class LazyView(View):
         return error
 
     def _step_slowly(self, op: str, args: tuple[Any, ...], resolved: bool) -> View:
+        args = sharded.unwrapped(args) if sharded.is_dtensor(self._source) else args
         watched = not all(map(private.is_plain, leaves(args, torch.Tensor)))
         if resolved or watched or any(isinstance(index, ReplayedView) for index in leaves(args, View)):
             self._check_fresh(self._copied)

@@ -45,7 +45,7 @@ class TensorProtocols:
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        name, kwargs = str(getattr(func, "__name__", "")), kwargs or {}
         if isinstance(kwargs.get("out"), TensorProtocols):
             raise _refusal(f"{name}(out=)")
         if (_in_place(name) or kwargs.get("inplace")) and args and isinstance(args[0], TensorProtocols):

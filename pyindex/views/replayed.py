@@ -11,6 +11,7 @@ from pyindex.backends import eager
 from pyindex.backends.eager.entries import Context
 from pyindex.parse.chain import Chain, Policy, scalar_tensor
 from pyindex.parse.resolve import Resolver
+from pyindex.run import sharded
 from pyindex.run.masks import true_positions
 from pyindex.run.write import check_reduction, check_repeats
 from pyindex.state import counters
@@ -42,7 +43,8 @@ class ReplayedView(View):
     def _step(self, op: str, args: tuple[Any, ...], resolved: bool = False) -> Any:
         if not resolved:
             args = Resolver(self._device, true_positions if private.has_data(self._result) else None).step(op, args)
-        result = eager.replay_step(self._result, op, args, Context(self._policy, self._source.dtype))
+        given = sharded.replicated(args, self._source) if sharded.is_dtensor(self._source) else args
+        result = eager.replay_step(self._result, op, given, Context(self._policy, self._source.dtype))
         repeats = op in ("expand", "repeat", "repeat_interleave") and result.numel() > self._result.numel()
         overlaps = op == "unfold" and args[2] < args[1] and result.numel() > self._result.numel()
         repeated_by = self._repeated_by or (op if repeats or overlaps else None)
