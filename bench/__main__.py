@@ -42,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--ways", type=options.some_of(_WAYS), default=[*_WAYS], help=f"any of {','.join(_WAYS)}")
     add("--peers", type=options.some_of(_PEERS), help=f"any of {','.join(_PEERS)}; eager always runs")
     add("--scale", type=options.positive, help="a factor on the sizes (default: 1, and past the L2 cache on a GPU)")
-    options.add_timing(parser)
+    options.add_timing(parser, seconds=0.5)
     add("--verbose", "-v", action="store_true", help="also print GB/s, peak memory and first call for every way")
     add("--json", type=options.output_file, metavar="FILE")
     add("--markdown", type=options.output_file, metavar="FILE")

@@ -13,7 +13,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from bench.cases import SKEWED
-from pyindex.tools.report import bytes_text, time_text
+from pyindex.tools.report import DISTURBED, bytes_text, time_text
 from pyindex.tools.results import FLOOR, OURS, PEER, Result, Timing, speedup
 
 #: Above this, a time is the kernel's more than the call's.
@@ -98,6 +98,8 @@ def _group_table(group: str, results: Sequence[Result], every_peer: bool) -> Tab
     notes = [
         f"{result.name}, {timing.name}: {timing.note}" for result in results for timing in result.timings if timing.note
     ]
+    if disturbed := [result.name for result in results if result.disturbed]:
+        notes.append(f"{DISTURBED}: {'; '.join(disturbed)}")
     return Table(group.capitalize(), header, rows, [*_skew_notes(results), *notes])
 
 

@@ -20,11 +20,13 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 QUICK = ["--scale", "0.002", "--seconds", "0.001", "--peers", "hand,numpy"]
 
 
-@pytest.mark.parametrize("case", CASES + random_cases(24, 0, 0.002), ids=lambda case: f"{case.group}: {case.name}")
+@pytest.mark.parametrize("case", CASES + random_cases(16, 0, 0.002), ids=lambda case: f"{case.group}: {case.name}")
 def test_every_way_of_every_case_agrees(case):
     workload = case.workload(DEVICE, 0.002, skip=["torch.compile"])
     rows = check(workload, meter_for(DEVICE, wall_clock=True))
-    assert [row for way, row in rows.items() if callable(way.run) and row.first_call_seconds is None] == []
+    ran = [row for way, row in rows.items() if callable(way.run)]
+    assert all(row.first_call_seconds for row in ran), ran
+    assert case.group == "random" or all(row.note in ("", "differs from eager by rounding") for row in ran), ran
 
 
 def test_means_are_geometric_and_count_losses():

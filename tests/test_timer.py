@@ -8,7 +8,8 @@ import torch
 
 import pyindex as px
 from pyindex.tools import timer
-from pyindex.tools.meters import Meter
+from pyindex.tools.meters import Meter, machine
+from pyindex.tools.report import Report
 from pyindex.tools.results import OURS
 from pyindex.tools.timer import MismatchError, Way, Workload, measure
 from pyindex.tools.ways import backward_of
@@ -71,6 +72,13 @@ def test_every_way_meets_the_same_draws_in_turns(monkeypatch):
     assert result.gigabytes_per_second(result["view"]) == 2 * 1000 * 256 * 4 / 1e9
 
 
+@pytest.mark.parametrize("waited", [0, 1000])
+def test_a_busy_machine_is_noted(monkeypatch, waited):
+    monkeypatch.setattr(timer, "seconds_kept_waiting", iter([0, waited]).__next__)
+    result = measure(gather_workload(Way("view", ours, OURS), Way("eager", rows)), 0.001)
+    assert ("Other processes" in str(Report([result], machine(CPU)))) == bool(waited)
+
+
 def test_peak_memory_counts_intermediates_in_torch_and_numpy():
     in_numpy = Way("NumPy", lambda x, i: np.take(x.numpy(), i.numpy(), 0).copy())
     result = measure(gather_workload(Way("view", ours, OURS), Way("eager", lambda x, i: x[i] * 1), in_numpy), 0.001)
@@ -78,14 +86,15 @@ def test_peak_memory_counts_intermediates_in_torch_and_numpy():
     assert peaks == pytest.approx([1, 2, 2], abs=0.05)
 
 
-def test_a_half_gradient_may_be_more_exact_than_eager():
-    x = torch.ones(2, 8, dtype=torch.bfloat16)
-    ways = [Way("view", ours, OURS), Way("eager", rows)]
-    result = measure(
-        backward_of(Workload("sum", CPU, lambda: (x, torch.zeros(50_000, dtype=torch.int64)), ways)), 0.001
-    )
-    assert result["view"].seconds
+def test_a_half_gradient_may_be_more_exact_than_its_peers():
+    x, i = torch.ones(2, 8, dtype=torch.bfloat16), torch.zeros(50_000, dtype=torch.int64)
+    ways = [Way("view", ours, OURS), Way("eager", rows), Way("reversed", lambda x, i: x[i].flip(0))]
+    result = measure(backward_of(Workload("sum", CPU, lambda: (x, i), ways)), 0.001)
+    assert all(timing.seconds for timing in result.timings)
     assert result.output_bytes == x.nbytes
+    with pytest.raises(MismatchError):
+        wrong = Way("view", lambda x, i: 2 * ours(x, i), OURS)
+        measure(backward_of(Workload("sum", CPU, lambda: (x, i), [wrong, *ways[1:]])), 0.001)
 
 
 def test_bench_reports_fused_eager_and_copy(tmp_path):

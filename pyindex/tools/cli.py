@@ -18,6 +18,7 @@ from pyindex.tools.expression import Expression, UsageError
 from pyindex.tools.meters import machine
 from pyindex.tools.probe import probe
 from pyindex.tools.report import Report, progress
+from pyindex.tools.results import Result
 from pyindex.tools.specs import FORM, parse_specs
 from pyindex.tools.timer import MismatchError, measure
 from pyindex.tools.typed import typed_workload
@@ -50,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     bench = command("bench", "check and time an expression, or with none a short built-in set", "?")
     bench.add_argument("--backward", action="store_true", help="time the gradient of the source")
     bench.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
-    options.add_timing(bench)
+    options.add_timing(bench, seconds=1.0)
     return parser
 
 
@@ -75,7 +76,7 @@ def _bench(args: argparse.Namespace) -> None:
     from rich.console import Console
 
     cases = _BUILT_IN if args.expression is None else [(args.expression, *args.specs)]
-    results = []
+    results: list[Result] = []
     torch.manual_seed(0)
     with progress(len(cases)) as bar:
         for text, *specs in cases:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import time
@@ -47,7 +48,8 @@ class Meter:
         """The most memory that a call holds at once, its result included; `None` if a profiler is in the way."""
         if private.is_profiling() or tracemalloc.is_tracing():
             return None
-        in_python, args = 0, []
+        in_python = 0
+        args: list[Any] = []
         # The allocator must have seen a block to report its release, as when a backward pass frees what was saved.
         private.cpu_allocations(lambda: args.extend(prepare()))
 
@@ -105,6 +107,16 @@ class GpuEventMeter(GpuWallMeter):
         end.record(stream)
         end.synchronize()
         return start.elapsed_time(end) / 1000
+
+
+def seconds_kept_waiting() -> float:
+    """How long this process's threads have waited for a core, as Linux counts it. Elsewhere it is 0."""
+    total = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        # A thread may end between the listing and the read.
+        with contextlib.suppress(OSError):
+            total += int(path.read_text().split()[1])
+    return total / 1e9
 
 
 def l2_bytes(device: torch.device) -> int:

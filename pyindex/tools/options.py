@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 
 
-def add_timing(parser: ArgumentParser) -> None:
+def add_timing(parser: ArgumentParser, seconds: float) -> None:
     parser.add_argument("--device", type=device, default="auto", help="cpu, cuda or cuda:N (default: a GPU if any)")
-    parser.add_argument("--seconds", type=positive, default=1.0, help="how long to time each case (default: 1)")
+    parser.add_argument("--seconds", type=positive, default=seconds, help=f"how long to time a case ({seconds:g})")
     parser.add_argument("--plot", type=image_file, metavar="FILE", help="draw a chart: .png, .svg or .pdf")
 
 

@@ -16,6 +16,7 @@ from pyindex.tools.results import OURS, Result, Timing, speedup
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+DISTURBED = "Other processes took cores during the timing, so these times are unreliable"
 _COLUMNS = ("time", "vs eager", "GB/s", "of copy", "peak", "first call")
 
 
@@ -44,7 +45,7 @@ class Report:
     @property
     def setting(self) -> str:
         huge = ", THP_MEM_ALLOC_ENABLE=1" * (self.machine["THP_MEM_ALLOC_ENABLE"] == "1")
-        return "{device}, {threads} threads, torch {torch}".format(**self.machine) + huge
+        return "{device}, threads: {threads}, torch {torch}".format(**self.machine) + huge
 
     def __rich__(self) -> RenderableType:
         from rich.console import Group
@@ -103,6 +104,8 @@ def table(result: Result) -> RenderableType:
         rows.add_row(timing.name, *_cells(result, timing), style="bold green" if timing.role == OURS else None)
     checked = f"checked against {result.eager.name}; {bytes_text(result.output_bytes)} out; median of {result.runs}"
     notes = [Text(f"{timing.name}: {timing.note}", style="yellow") for timing in result.timings if timing.note]
+    if result.disturbed:
+        notes.append(Text(DISTURBED, style="yellow"))
     return Group(Text.assemble((result.name, "bold"), (f"  ({checked})", "dim")), rows, *notes, "")
 
 

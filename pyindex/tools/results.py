@@ -36,6 +36,8 @@ class Result:
     runs: int
     timings: tuple[Timing, ...]
     expression: str = ""
+    #: Whether other work kept the timed calls waiting for a core, which slows threaded code most.
+    disturbed: bool = False
 
     def __getitem__(self, name: str) -> Timing:
         return {timing.name: timing for timing in self.timings}[name]

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from pyindex.tools.meters import Args, Meter, Run, meter_for
+from pyindex.tools.meters import Args, Meter, Run, meter_for, seconds_kept_waiting
 from pyindex.tools.outputs import compare, fresh_bytes, with_copies
 from pyindex.tools.results import FLOOR, OURS, PEER, Result, Timing
 
@@ -23,6 +23,11 @@ MIN_RUNS, MAX_RUNS = 5, 41
 #: Short calls are timed in batches of about this length, which the clock and a cold first call cannot distort.
 _BATCH_SECONDS = 5e-4
 _MAX_BATCH = 128
+_MAX_WARM_UPS = 16
+#: A round of warm-up calls is cheap below the first, and no compile takes less than the second.
+_CHEAP_SECONDS, _COMPILE_SECONDS = 0.005, 0.05
+#: A run is disturbed if it waits for a core for more than this share of its time.
+_DISTURBED_SHARE = 0.1
 
 
 class MismatchError(AssertionError):
@@ -97,14 +102,17 @@ def measure(workload: Workload, seconds: float = 1.0, on_step: Callable[[str], N
         rows[ways[-1]] = Timing("copy", FLOOR)
 
     on_step("timing")
-    for way, samples in _sample(ways, batches, meter).items():
+    start, waited = time.perf_counter(), seconds_kept_waiting()
+    sampled = _sample(ways, batches, meter)
+    disturbed = seconds_kept_waiting() - waited > _DISTURBED_SHARE * (time.perf_counter() - start)
+    for way, samples in sampled.items():
         low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
         rows[way] = dataclasses.replace(
             rows[way], seconds=median, spread=(high - low) / median, peak_bytes=peaks.get(way)
         )
     output_bytes = statistics.median(statistics.mean(size_of[id(args)] for args in batch) for batch in batches)
     timings = _best_by_name(list(rows.values()))
-    return Result(workload.name, workload.group, round(output_bytes), runs, timings, workload.expression)
+    return Result(workload.name, workload.group, round(output_bytes), runs, timings, workload.expression, disturbed)
 
 
 def _counts(estimates: Sequence[float], draw_seconds: float, seconds: float, meter: Meter) -> tuple[int, int]:
@@ -172,6 +180,9 @@ def _check_way(workload: Workload, way: Way, args: Args, answers: list[Any], met
             difference = error
     if way.role == OURS:
         raise MismatchError(f"{workload.name}: {way.name} does not match {_first(workload, PEER).name}: {difference}")
+    if workload.exact and not workload.bitwise:
+        # Like eager torch, a peer may round its sums coarsely or order its writes freely.
+        return elapsed, f"differs from eager: {first_line(difference)}"
     return None, f"wrong result: {first_line(difference)}"
 
 
@@ -181,16 +192,21 @@ def first_line(error: BaseException) -> str:
 
 
 def _warm_up(workload: Workload, ways: Sequence[Way], meter: Meter) -> tuple[list[float], float]:
-    """A rough cost for each way and for a draw. New draws also let compilers see which sizes vary."""
-    estimates = [float("inf")] * len(ways)
-    for _ in range(2):
+    """A rough cost for each way and for a draw. New draws go on while they are cheap, or make a compiler work."""
+    estimates, reference = [float("inf")] * len(ways), ways.index(_first(workload, PEER))
+    for turn in range(_MAX_WARM_UPS):
         start = time.perf_counter()
         args = workload.draw()
         draw_seconds = time.perf_counter() - start
-        for at, way in enumerate(ways):
+        costs = []
+        for way in ways:
             start = time.perf_counter()
             meter.wall_seconds(_callable(way), [way.prepare(args)])
-            estimates[at] = min(estimates[at], time.perf_counter() - start)
+            costs.append(time.perf_counter() - start)
+        estimates = list(map(min, estimates, costs))
+        compiling = max(costs) > 10 * estimates[reference] + _COMPILE_SECONDS
+        if turn and not compiling and sum(estimates) + draw_seconds > _CHEAP_SECONDS:
+            break
     return estimates, draw_seconds
 
 
