@@ -164,6 +164,18 @@ def triton_compile(
     return compile(ASTSource(kernel, signature, constants, attributes), target=gpu, options=parsed.__dict__)
 
 
+def triton_load(kernel: Any, count: int, options: dict[str, Any]) -> None:
+    """Compile a kernel of `count` int64 parameters and load it on the current device, without launching it."""
+    kernel.warmup(*[0] * count, grid=(1,), **options)._init_handles()
+
+
+def triton_favours_last_dim() -> bool:
+    """Whether Triton lays threads along a tensor's last dimension, and not its first, when none is contiguous."""
+    import triton
+
+    return not triton.__version__.startswith("3.6.")
+
+
 def is_profiling() -> bool:
     return torch._C._autograd._profiler_enabled()
 
@@ -209,3 +221,7 @@ def function_modes() -> list[Any]:
 def saved_tensor_hooks_active() -> bool:
     """Whether something, such as activation checkpointing, is watching what autograd saves."""
     return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+#: How many dispatch modes are active. `tensor_guard` overlooks those of `make_fx` and `FakeTensorMode`.
+dispatch_modes: Callable[[], int] = torch._C._len_torch_dispatch_stack

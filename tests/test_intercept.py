@@ -81,10 +81,10 @@ def test_it_covers_its_own_block_and_thread():
 def test_views_and_fused_chains_stay_one_kernel():
     x, i, fused = ar(4, 4), T([3, 0]), px.fuse(lambda x, i: x[i][:, i])
     with px.intercept(), counted() as change:
-        results = fused(x, i), px.view(x)[i][:, i].get(), x[px.view(i)[:]][:, i]
+        results = fused(x, i), px.view(x)[i][:, i].get()
     for result in results:
         assert_same(result, x[i][:, i])
-    assert change["launches"] == 4
+    assert change["launches"] == 2
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -185,6 +185,7 @@ class Trace:
             self.guard(f"isinstance({name}, {self.reference(torch.Tensor)})")
             self.guard(f"not {self.reference(private.is_plain)}({name})")
             raise UnplannableError
+        self.guard(f"not {self.reference(private.dispatch_modes)}()")
         units = [stride if stride <= 1 else None for stride in tensor.stride()]
         self.guard(f"{self.reference(private.tensor_guard(tensor, units))}({name})")
         layout = self.bind_layout(f"{name}.shape", tensor.shape, f"{name}.stride()", tensor.stride(), units_known=True)

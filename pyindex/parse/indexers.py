@@ -80,6 +80,9 @@ def covers(indexer: Indexer) -> int:
 
 
 def _indexer(item: Any) -> Indexer:
+    # Slices come first: Dynamo cannot ask whether one with a data-dependent bound `is None`.
+    if isinstance(item, slice):
+        return Slice(item.start, item.stop, item.step)
     if isinstance(item, (Entry, Take, Mask, Where)):
         return item
     if item is None:
@@ -90,8 +93,6 @@ def _indexer(item: Any) -> Indexer:
         return Flag(item)
     if isinstance(item, (int, Sym, torch.SymInt)):
         return Index(item)
-    if isinstance(item, slice):
-        return Slice(item.start, item.stop, item.step)
     return Take(item)
 
 

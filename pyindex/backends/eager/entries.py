@@ -61,7 +61,7 @@ def positions(
             # torch's own check fires, as it does for `size` in every operator.
             at = torch.where(allowed, at, size + 1)
         elif not allowed.all():
-            entry = int(entries[~allowed][0])
+            entry = int(entries.flatten().gather(0, allowed.flatten().int().argmin()))
             raise out_of_range(entry % 2**64 if huge else entry, dim, size, context.place)
         if mode != "k2":
             return at, None

@@ -85,6 +85,8 @@ def _entry(tensor: torch.Tensor, dim: int, number: int, position: Any, context: 
             return tensor.select(dim, position)
         position = torch.tensor(position, dtype=torch.int64 if position < 2**63 else torch.uint64)
     elif context.policy.mode == "raise" and position.dtype in (torch.int32, torch.int64):
+        if torch.compiler.is_compiling() and not private.under_transform():
+            return tensor.select(dim, position.item())  # type: ignore[arg-type]
         return tensor[(slice(None),) * dim + (position,)]
     at, inside = positions(position.to(tensor.device).reshape(1), size, number, True, context)
     result = moved(lambda words: words.index_select(dim, at), with_a_row(tensor, dim, context))
