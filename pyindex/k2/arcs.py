@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from pyindex.ragged import Ragged
-from pyindex.ragged.splits import dtype_for, first_true
+from pyindex.ragged.splits import dtype_for, first_true, narrowest
 
 LABEL, SCORE = 2, 3
 FINAL_LABEL = -1
@@ -50,7 +50,7 @@ def grouped(arcs: torch.Tensor, states: int, place: Place = "arc {}".format) -> 
     falls = sources.diff(prepend=sources[:1]) < 0
     _check(arcs, states - 1, falls, "arcs must be listed by ascending source state", place)
     firsts = torch.arange(states + 1, dtype=dtype_for(states), device=arcs.device)
-    return Ragged._of(arcs, [torch.searchsorted(sources, firsts).to(dtype_for(len(arcs)))])
+    return Ragged._of(arcs, [narrowest(torch.searchsorted(sources, firsts), len(arcs))])
 
 
 def check_grouped(arcs: Ragged) -> None:

@@ -17,6 +17,7 @@ from pyindex.ragged.shape import Device
 
 #: An attribute with one row for each arc.
 PerArc = torch.Tensor | Ragged
+_AUX, _RAGGED = "aux_labels", "ragged_labels"
 
 
 def _numbered(stem: str) -> Iterator[str]:
@@ -100,9 +101,9 @@ class Fsa:
                 raise ValueError(f"ragged_label_names has {len(ragged_label_names)}, but each arc has {len(ragged)}")
             ragged = [Ragged([]) for _ in ragged_label_names]
         fsa = Fsa._of(arcs, None, {}, {})
-        for name, column in zip(aux_label_names or _numbered("aux_labels"), aux, strict=False):
+        for name, column in zip(aux_label_names or _numbered(_AUX), aux, strict=False):
             setattr(fsa, name, column)
-        for name, lists in zip(ragged_label_names or _numbered("ragged_labels"), ragged, strict=False):
+        for name, lists in zip(ragged_label_names or _numbered(_RAGGED), ragged, strict=False):
             setattr(fsa, name, lists)
         return fsa
 
@@ -111,8 +112,8 @@ class Fsa:
         if self._arcs.num_axes != 2:
             raise ValueError("to_str() writes one FSA: take each from the vector with fsas[i]")
         if label_names is None:
-            runs = [itertools.takewhile(self._per_arc.__contains__, _numbered(stem)) for stem in _LABEL_STEMS]
-            label_names = list(itertools.chain(*runs))
+            runs = [itertools.takewhile(self._per_arc.__contains__, _numbered(stem)) for stem in (_AUX, _RAGGED)]
+            label_names = [name for name in itertools.chain(*runs) if _holds_labels(self._per_arc[name])]
         columns = [getattr(self, name) for name in label_names]
         for name, column in zip(label_names, columns, strict=True):
             if not _holds_labels(column):
@@ -240,12 +241,12 @@ class Fsa:
         start = int(firsts[states[:-1][position]])
         return self._derived(arcs, lambda value: value[start : start + len(arcs.values)])
 
+    def __str__(self) -> str:
+        return self.to_str() if self._arcs.num_axes == 2 else repr(self)
+
     def __repr__(self) -> str:
         names = ", ".join([*self._per_arc, *self._others])
         return f"Fsa(shape={self.shape}, num_arcs={self.num_arcs}, attributes=[{names}])"
-
-
-_LABEL_STEMS = ("aux_labels", "ragged_labels")
 
 
 def _holds_labels(column: Any) -> bool:

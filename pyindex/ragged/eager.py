@@ -85,4 +85,4 @@ def sum_rows(source: Tensor, index: Tensor, splits: Tensor, fill: Policy) -> Ten
 
 def spread_rows(sums: Tensor, index: Tensor, splits: Tensor, size: int) -> Tensor:
     terms = sums.to(accumulator(sums.dtype))[row_ids(splits, index.shape[0], torch.int64)]
-    return terms.new_zeros(size + 1).index_add(0, index + 1, terms)[1:]
+    return terms.new_zeros(size + 1).index_add(0, index.long() + 1, terms)[1:]

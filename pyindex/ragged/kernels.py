@@ -56,6 +56,7 @@ gather = _operation(transfers.gather, eager.gather)
 shifted = _operation(transfers.shifted, eager.shifted)
 row_ids = _operation(transfers.row_ids, eager.row_ids)
 pad = _operation(transfers.pad, eager.pad)
+place_rows = _operation(transfers.place_rows, eager.pad)
 sum_rows = _operation(transfers.sum_rows, eager.sum_rows)
 spread_rows = _operation(transfers.spread_rows, eager.spread_rows)
 

@@ -13,7 +13,7 @@ from pyindex.plan.lookups import is_index_dtype
 from pyindex.ragged import kernels
 from pyindex.ragged.select import OutputSize, check_sizes, given_sizes, select_rows, spans_of
 from pyindex.ragged.spans import Run, Spans, Window
-from pyindex.ragged.splits import dtype_for, first_true, sizes_below
+from pyindex.ragged.splits import first_true, narrowest, sizes_below
 from pyindex.run.masks import true_positions
 from pyindex.views import View, view
 
@@ -75,16 +75,22 @@ def plain_index(index: torch.Tensor) -> torch.Tensor:
     return torch.where(entries < 0, torch.iinfo(torch.int64).max, entries)
 
 
-def narrowed(values: torch.Tensor, splits: Splits, start: int, stop: int) -> Parts:
+def _range_below(values: torch.Tensor, splits: Splits, start: int, stop: int) -> tuple[int, int]:
+    """The items of the second axis that rows `start:stop` hold."""
+    ends = splits[0][start : stop + 1 : max(stop - start, 1)].tolist()
+    size = sizes_below(splits, values.shape[0])[0]
+    if not 0 <= ends[0] <= ends[-1] <= size:
+        raise ValueError(f"the row splits were changed: {ends[0]}:{ends[-1]} is no range of an axis of {size} items")
+    return ends[0], ends[-1]
+
+
+def _narrowed(values: torch.Tensor, splits: Splits, start: int, stop: int) -> Parts:
     """Rows `start:stop`, whose values are a view."""
-    kept = []
-    for axis, (each, size) in enumerate(zip(splits, sizes_below(splits, values.shape[0]), strict=False), 1):
-        each = each[start : stop + 1]
-        start, stop = each[:: max(len(each) - 1, 1)].expand(2).tolist()
-        if not 0 <= start <= stop <= size:
-            raise ValueError(f"row_splits({axis}) was changed: {start}:{stop} is no range of its {size} items")
-        kept.append((each - start).to(dtype_for(stop - start)))
-    return values[start:stop], tuple(kept)
+    if not splits:
+        return values[start:stop], ()
+    first, end = _range_below(values, splits, start, stop)
+    values, below = _narrowed(values, splits[1:], first, end)
+    return values, (narrowest(splits[0][start : stop + 1] - first, end - first), *below)
 
 
 def _select(values: torch.Tensor, splits: Splits, rows: Any, inner: list[Any], sizes: list[int], axis: int) -> Parts:
@@ -134,14 +140,14 @@ def _indexed(values: torch.Tensor, splits: Splits, items: list[Any], output_size
         key = first if isinstance(first, (int, slice)) else _rows(first, size, axis)
         return view(values)[key].get(), ()
     if isinstance(first, int):
-        values, splits = narrowed(values, splits, first % size, first % size + 1)
-        return _indexed(values, splits[1:], inner, output_size, axis + 1)
+        row = _narrowed(values, splits[1:], *_range_below(values, splits, first % size, first % size + 1))
+        return _indexed(*row, inner, output_size, axis + 1)
     for depth, item in enumerate(inner, axis + 1):
         if not isinstance(item, (int, slice)):
             raise IndexError(f"axis {depth} differs in length from row to row, so it takes only an int or a slice")
     rows = _rows(first, size, axis)
     if isinstance(rows, Run) and rows.step == 1 and not inner and not given:
-        return narrowed(values, splits, rows.start, rows.start + rows.length)
+        return _narrowed(values, splits, rows.start, rows.start + rows.length)
     return _select(values, splits, rows, inner, given, axis)
 
 

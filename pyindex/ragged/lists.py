@@ -74,7 +74,7 @@ def _numbers(items: list[Any], splits: list[list[int]], dtype: torch.dtype | Non
                 checked_fill(items[position], dtype)
             except ValueError:
                 raise ValueError(f"item {_place(position, splits)}, {items[position]}, does not fit {dtype}") from None
-    return torch.tensor(items, dtype=dtype, device="cpu")
+    return torch.tensor(items, dtype=dtype)
 
 
 def _joined(rows: list[Any], splits: list[list[int]], dtype: torch.dtype | None) -> torch.Tensor:

@@ -11,7 +11,7 @@ from pyindex.errors import OutOfRangeError
 from pyindex.parse.resolve import integer
 from pyindex.ragged import kernels
 from pyindex.ragged.spans import BAD_ROW, Run, Spans
-from pyindex.ragged.splits import dtype_for, first_true, require, sizes_below
+from pyindex.ragged.splits import dtype_for, first_true, narrowest, require, sizes_below
 
 #: The number of items on the last axis of a result, or on each of its last axes.
 OutputSize = int | Sequence[int] | None
@@ -97,9 +97,7 @@ def _measure(levels: Sequence[Spans], given: list[int], axis: int) -> list[Items
         offsets = [each.clamp_(0, size) for each, size in zip(offsets, sizes, strict=True)]
     else:
         sizes = read_sizes()
-    return [
-        Items(spans, each.to(dtype_for(size)), size) for spans, each, size in zip(levels, offsets, sizes, strict=True)
-    ]
+    return [Items(spans, narrowest(each, size), size) for spans, each, size in zip(levels, offsets, sizes, strict=True)]
 
 
 def _inner_splits(splits: torch.Tensor, above: Items, below: Items) -> torch.Tensor:

@@ -19,6 +19,11 @@ def dtype_for(largest: int) -> torch.dtype:
     return torch.int32 if largest <= INT32_MAX else torch.int64
 
 
+def narrowest(splits: torch.Tensor, total: int) -> torch.Tensor:
+    """The splits of an axis of `total` items, in their usual dtype."""
+    return splits.int() if total <= INT32_MAX else splits.long()
+
+
 def check_num_axes(count: int) -> None:
     if count > MAX_AXES:
         raise ValueError(f"a ragged tensor may have at most {MAX_AXES} axes")
@@ -109,4 +114,4 @@ def checked(
     tests = [(each[0] == 0, each[-1].long() == size, (each[1:] >= each[:-1]).all()) for each, size in levels]
     sound = torch.stack([test for level in tests for test in level]).all()
     require(sound, diagnose, "row splits must rise from 0 to the number of items", wait)
-    return tuple([each.to(dtype_for(size)).contiguous() for each, size in levels]), total
+    return tuple([narrowest(each, size).contiguous() for each, size in levels]), total

@@ -14,7 +14,7 @@ from pyindex.ragged.padding import padded
 from pyindex.ragged.select import OutputSize, select_rows
 from pyindex.ragged.shape import Device, RaggedShape, splits_from_lists
 from pyindex.ragged.spans import Spans
-from pyindex.ragged.splits import as_tensor, checked, dtype_for
+from pyindex.ragged.splits import as_tensor, checked, narrowest
 
 
 class Ragged:
@@ -232,6 +232,6 @@ def _regular(tensor: torch.Tensor) -> keys.Parts:
         raise ValueError(f"a ragged tensor has at least 2 axes, but the data has shape {list(tensor.shape)}")
     rows, splits = tensor.shape[0], []
     for size in tensor.shape[1:]:
-        splits.append(torch.arange(rows + 1, device=tensor.device).mul(size).to(dtype_for(rows * size)))
+        splits.append(narrowest(torch.arange(rows + 1, device=tensor.device) * size, rows * size))
         rows *= size
     return tensor.clone(memory_format=torch.contiguous_format).view(-1), tuple(splits)

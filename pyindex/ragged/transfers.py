@@ -1,6 +1,6 @@
-"""Each ragged operation as one transfer. None trusts the contents of its splits or its index with an address.
+"""The ragged operations as transfers. None trusts the contents of its splits or its index with an address.
 
-`offsets` are the splits of a result. `launch` runs a transfer, and `new` allocates a contiguous tensor.
+`offsets` are the splits of a result, and `size` its number of items.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ _CHANGED = ": the row splits do not fit the values"
 
 
 class Launcher(NamedTuple):
+    """Adds allocations and kernels to a host function."""
+
     trace: Trace
     backend: Backend
     device: torch.device
@@ -112,12 +114,11 @@ def _span(spans: Spans, row: Expr) -> _Span:
 def _source_position(spans: Spans, offsets: Operand, row: Axis, position: Expr, total: Int) -> tuple[Expr, Expr]:
     """Where an item of the result comes from, and the check of its whole row that this depends on."""
     start, step = _span(spans, row).start, spans.step
-    first = _entry(offsets, row)
-    last = start + (_entry(offsets, row + 1) - first - 1) * step
+    first, end = _entry(offsets, row), _entry(offsets, row + 1)
+    # An empty row may start anywhere.
+    start, last = (select(apply("less", first, end), item, 0) for item in (start, start + (end - first - 1) * step))
     fits = both(apply("inside", start, total), apply("inside", last, total))
-    empty = apply("less", _entry(offsets, row + 1), first + 1)
-    ok = apply("less", 0, select(fits, 1, select(empty, 1, 0)))
-    checked = check(start, ok, last, Bound(0, total, _CHANGED, sync=False))
+    checked = check(start, fits, last, Bound(0, total, _CHANGED, sync=False))
     within = position - apply("offset", first)
     return checked + (within if step == 1 else apply("offset", within) * step), checked
 
@@ -192,6 +193,21 @@ def pad(run: Launcher, source: Operand, splits: Operand, width: Int, fill: Polic
     plan.keep_where(apply("less", columns.coordinate, span.length))
     plan.dims[:1] = rows, columns
     run.launch(transfer.read(plan, out))
+    return out
+
+
+def place_rows(run: Launcher, source: Operand, splits: Operand, width: Int, fill: Policy) -> Operand:
+    """`pad` for 1-D rows that all fit, in two passes whose loops a CPU can run in vectors."""
+    row, items = Axis(_rows_of(splits)), Dim.fresh(source.numel, 0, owned=True)
+    out = run.new([row.extent, width], source.dtype)
+    run.launch(transfer.write(AddressMap(out, RAISE), values.scalar(fill.fill, out.dtype), None))
+    plan, first, end = AddressMap(out, RAISE), _entry(splits, row), _entry(splits, row + 1)
+    fits = both(apply("inside", first, items.size + 1), apply("inside", end - first, width + 1))
+    plan.checks.append(check(first, fits, end - first, Bound(1, width, _CHANGED, sync=False)))
+    plan.define(plan.dims[0], row)
+    plan.define(plan.dims[1], items.coordinate - plan.checks[0])
+    plan.dims = [items]
+    run.launch_by_rows(transfer.write(plan, AddressMap(source, RAISE), None), row, splits)
     return out
 
 
