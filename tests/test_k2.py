@@ -114,9 +114,9 @@ def test_a_sum_is_one_kernel_that_ignores_what_minus_one_would_read(backend, dev
 
 def test_half_precision_sums_in_float32(device):
     src = torch.ones(1, dtype=torch.bfloat16, device=device, requires_grad=True)
-    total = k2.index_and_sum(src, px.Ragged([[0] * 1000]))
-    total.backward()
-    assert (total.item(), src.grad.item()) == (1000, 1000)
+    totals = k2.index_and_sum(src, px.Ragged([[0] * 2000, [], [-1, 0]]))
+    totals.backward(T([1, 1, 0], dtype=src.dtype, device=device))
+    assert (totals.tolist(), src.grad.item()) == ([2000, 0, 1], 2000)
 
 
 @pytest.mark.parametrize("huge_row", [0, 200_000])

@@ -75,6 +75,7 @@ def test_tensors_as_data():
     r.values.sum().backward()
     assert_same(rows[0].grad, torch.ones(2, 3))
     assert_holds(px.Ragged(np.arange(4).reshape(2, 1, 2)), [[[0, 1]], [[2, 3]]], 3)
+    assert px.Ragged([[rows[0].sum()], []]).requires_grad
     assert px.Ragged([[1, 2]], torch.float16).dtype == torch.float16
 
 

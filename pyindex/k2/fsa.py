@@ -92,6 +92,8 @@ class Fsa:
         The columns become `aux_labels`, `aux_labels2`, ... and `ragged_labels`, ... unless names are given.
         """
         expect(text, "text", str)
+        if isinstance(aux_label_names, str) or isinstance(ragged_label_names, str):
+            raise TypeError("the names of label columns must be a list, not one string")
         count = integer(num_aux_labels, "num_aux_labels")
         if count < 0 or (aux_label_names is not None and count not in (0, len(aux_label_names))):
             raise ValueError(f"num_aux_labels must be the number of aux label columns, not {count}")

@@ -128,11 +128,13 @@ def index(
     `axis`, avoids the sync.
     """
     expect(src, "src", Ragged, RaggedShape)
-    values, splits = src._parts() if isinstance(src, Ragged) else (None, src.splits)
-    shape = src.shape if isinstance(src, Ragged) else src
+    shape: RaggedShape = src.shape if isinstance(src, Ragged) else src
+    values = src._parts()[0] if isinstance(src, Ragged) else None
+    splits: Splits = shape.splits
     axis, total = shape._axis(axis, 0), shape.numel()
     indexes = checked_index(indexes, "indexes", shape.device)
     above = (*splits[: axis - 1], _regrouped(shape, indexes, axis, output_size is None)) if axis else ()
+    below: Splits
     if axis == len(splits):
         below, size = (), indexes.shape[0]
         check_sizes(given_sizes(output_size), [size])
@@ -140,7 +142,7 @@ def index(
         values = None if values is None else kernels.index_select(values, indexes)
     else:
         spans = spans_of(splits[axis:], total, indexes, "bad" if axis else "nothing")
-        below, items = select_rows(splits[axis + 1 :], total, spans, output_size, axis)  # type: ignore[assignment]
+        below, items = select_rows(splits[axis + 1 :], total, spans, output_size, axis)
         size = items.size
         value_indexes = items.positions() if need_value_indexes else None
         values = None if values is None else items.gather(values)

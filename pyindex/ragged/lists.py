@@ -57,6 +57,8 @@ def _default_dtype(items: list[Any], kinds: set[type]) -> torch.dtype:
 
 def _numbers(items: list[Any], splits: list[list[int]], dtype: torch.dtype | None) -> torch.Tensor:
     kinds = set(map(type, items))
+    if kinds == {torch.Tensor} and all(item.dim() == 0 for item in items):
+        return torch.stack(items).to(dtype=dtype)
     if not kinds <= {bool, int, float, complex}:
         items = [item.item() if is_array(item) and item.ndim == 0 else item for item in items]
         kinds = set(map(type, items))

@@ -29,7 +29,7 @@ def check_num_axes(count: int) -> None:
         raise ValueError(f"a ragged tensor may have at most {MAX_AXES} axes")
 
 
-def require(condition: torch.Tensor, diagnose: Callable[[], None], message: str, wait: bool) -> None:
+def require(condition: torch.Tensor, diagnose: Callable[[], object], message: str, wait: bool) -> None:
     """Unless the condition holds, call `diagnose`, which raises an error that names the place.
 
     Without `wait` there is no sync, so on a GPU a failure is a device-side assert with this message.

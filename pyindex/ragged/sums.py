@@ -35,15 +35,17 @@ def _keep(ctx: Any, index: Tensor, splits: Tensor, size: int) -> None:
 
 
 def _sum(ctx: Any, source: Tensor) -> Tensor:
+    index, splits = ctx.saved_tensors
     with backend(ctx.backend):
-        return sum_rows(source, *ctx.saved_tensors, policy("k2"))
+        return sum_rows(source, index, splits, policy("k2"))
 
 
 def _spread(ctx: Any, sums: Tensor) -> Tensor:
+    index, splits = ctx.saved_tensors
     if not _is_ordinary(sums):
-        return eager.spread_rows(sums, *ctx.saved_tensors, ctx.size).to(sums.dtype)
+        return eager.spread_rows(sums, index, splits, ctx.size).to(sums.dtype)
     with backend(ctx.backend):
-        return _Spread.apply(sums, *ctx.saved_tensors, ctx.size)
+        return _Spread.apply(sums, index, splits, ctx.size)
 
 
 class _Sum(torch.autograd.Function):

@@ -31,7 +31,7 @@ class Ragged:
         if isinstance(data, RaggedShape):
             raise TypeError("to give values to a RaggedShape, use Ragged.from_shape(shape, values)")
         if dtype is not None and not isinstance(dtype, torch.dtype):
-            raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
+            raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}: row splits go to from_splits")
         if isinstance(data, (str, list, tuple)) or (lists.is_array(data) and data.dtype == object):
             values, edges = lists.flattened(text.parse(data) if isinstance(data, str) else data, dtype)
             splits: Sequence[torch.Tensor] = splits_from_lists(edges, values.device)

@@ -52,7 +52,8 @@ def parse(text: str, read: Callable[[str], Any] = number) -> list[Any]:
         raise ValueError(f"line {len(before)}, column {len(before[-1]) + 1} of the ragged text: {message}") from None
 
     whole: list[Any] = []
-    open_lists, opened_at = [whole], []
+    open_lists = [whole]
+    opened_at: list[int] = []
     deepest, value_depth = 0, None
     for match in TOKEN.finditer(text):
         word, at, depth = match[0], match.start(), len(opened_at)
