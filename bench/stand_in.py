@@ -43,15 +43,18 @@ class Driver:
         self.loaded: list[Any] = []
         self.utils = types.SimpleNamespace(
             load_binary=lambda *args: (object(), object(), 0, 0, 1024),
-            unload_module=lambda module: None,
             get_device_properties=lambda device: {"max_shared_mem": 48 * 1024},
         )
 
     @property
+    def binaries(self) -> list[Any]:
+        kernels = dict.fromkeys(source.fn for source in self.loaded)
+        return [binary for kernel in kernels for cache in kernel.device_caches.values() for binary in cache[0].values()]
+
+    @property
     def compiled(self) -> list[targets.Compiled]:
         """The code of each kernel that has been launched."""
-        caches = [cache[0] for source in self.loaded for cache in source.fn.device_caches.values()]
-        return [targets.describe(binary) for cache in caches for binary in cache.values()]
+        return list(map(targets.describe, self.binaries))
 
     def get_current_target(self) -> GPUTarget:
         return self.target
@@ -88,11 +91,11 @@ def forget_plans() -> None:
 
 @contextlib.contextmanager
 def stand_in(target: str = "sm_90", devices: int = 1, runs: bool = True) -> Iterator[Driver]:
-    driver = Driver(target, runs)
+    driver, kernels = Driver(target, runs), KernelCache(runtime._build)
     cuda = {"device": driver.on, "current_device": driver.get_current_device, "device_count": lambda: devices}
     with (
         mock.patch.object(triton.runtime.driver, "_active", driver),
-        mock.patch.multiple(runtime, is_interpreted=lambda device: False, kernels=KernelCache(runtime._build)),
+        mock.patch.multiple(runtime, is_interpreted=lambda device: False, kernels=kernels, _loaded={}),
         mock.patch.multiple(torch.cuda, **cuda),
         px.backend("triton"),
     ):
@@ -101,3 +104,6 @@ def stand_in(target: str = "sm_90", devices: int = 1, runs: bool = True) -> Iter
             yield driver
         finally:
             forget_plans()
+            # Triton would ask whichever driver is active later to unload them.
+            for binary in driver.binaries:
+                binary.module = None

@@ -131,20 +131,21 @@ def triton_interpret(function: Callable[..., None], programs: int, args: Sequenc
     """
     import numpy
     import triton.language as tl
-    from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle, _LangPatchScope
+    from triton.runtime import interpreter
     from triton.runtime.jit import JITFunction
 
     def splat(builder: Any, block: Any, scalar: Any) -> Any:
         """Triton's own gives a comparison's result the dtype of its operands."""
-        return TensorHandle(numpy.full(block.shape, scalar.data.reshape(())), scalar.dtype.scalar)
+        return interpreter.TensorHandle(numpy.full(block.shape, scalar.data.reshape(())), scalar.dtype.scalar)
 
-    scalars = [tl.tensor(TensorHandle(numpy.array([arg], numpy.int64), tl.int64), tl.int64) for arg in args]
-    patches = _LangPatchScope()
+    handles = [interpreter.TensorHandle(numpy.array([arg], numpy.int64), tl.int64) for arg in args]
+    builder, patches = interpreter.interpreter_builder, interpreter._LangPatchScope()
     try:
         patches.set_attr(JITFunction, "__call__", lambda self, *args, **options: self.fn(*args, **options))
-        patches.set_attr(InterpreterBuilder, "create_splat", splat)
+        patches.set_attr(type(builder), "create_splat", splat)
+        patches.set_attr(builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False))
         with numpy.errstate(all="ignore"):
-            GridExecutor(function, [], (programs,))(*scalars)
+            interpreter.GridExecutor(function, [], (programs,))(*[tl.tensor(each, tl.int64) for each in handles])
     finally:
         patches.restore()
 

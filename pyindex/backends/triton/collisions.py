@@ -13,7 +13,7 @@ from pyindex.plan.transfer import Transfer
 from pyindex.schedule.nest import Dependence
 
 #: A lane loops over this many points however few the lanes are, and over any number if there are `MANY_LANES`.
-SHORT_LOOP = 256
+SHORT_LOOP = 64
 MANY_LANES = 1 << 16
 #: Up to this many values, a lane loops over each ragged row; with more, one long row could stall the rest.
 FEW_VALUES = 1024

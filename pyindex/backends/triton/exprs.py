@@ -162,9 +162,22 @@ class Printer:
         return Value(self.let("is" if kind == "flag" else "v", text), kind, masks_of(args))
 
     def _load(self, expr: Expr) -> Value:
-        pointers = self.pointers(Access(expr.info, expr.kind, expr.args[0]))
+        access = Access(expr.info, expr.kind, expr.args[0])
+        forwards = self._forwards(access)
+        pointers = self.pointers(forwards or access)
         text = f"tl.load({pointers.text}, mask={self.mask(pointers.masks)})"
+        if forwards:
+            text = f"reverse({text}, {self.sides[-1].block.bit_length() - 1})"
         return pointers._replace(text=self.let("data" if expr.info in self.data else "entry", text))
+
+    def _forwards(self, access: Access) -> Access | None:
+        """For an access that runs backwards along the lanes of a flat tile, the same words as a vector."""
+        lanes = self.sides[-1]
+        stride = self.depends.stride(access.address, lanes.axis) if lanes.whole and lanes.multiple > 1 else None
+        if stride is None or not is_const(stride, -1) or self.sides[0].axis not in self.depends(access.address):
+            return None
+        forwards = access._replace(address=access.address + lanes.axis * 2 - (lanes.block - 1))
+        return forwards if aligned_width(self.arguments.trace, forwards, lanes.axis, lanes.block) > 1 else None
 
     def _reciprocal(self, divisor: Int, kind: str) -> str:
         return ", ".join(map(self.arguments.integer, reciprocal(divisor, int(kind[1:]))))

@@ -6,7 +6,7 @@ import textwrap
 
 from pyindex.backends.common import Arguments
 from pyindex.backends.triton import words
-from pyindex.backends.triton.division import kind_below
+from pyindex.backends.triton.division import NARROW, kind_below
 from pyindex.backends.triton.exprs import Printer, Value, masks_of
 from pyindex.backends.triton.ops import Run, digits, numbered
 from pyindex.backends.triton.tiling import Side, Tiling
@@ -22,12 +22,11 @@ class KernelPrinter:
     the host to raise, and otherwise it is a device assert."""
 
     def __init__(self, tiling: Tiling, arguments: Arguments, atomic: bool, records: bool) -> None:
-        self.transfer, self.sides = tiling
+        self.transfer, self.sides, self.blocks = tiling
         self.atomic = atomic
         self.records = records
         self.accesses = data_accesses(self.transfer) if self.transfer.target else []
         self.value = Printer(arguments, self.sides, [access.operand for access in self.accesses])
-        self.blocks = [side for side in self.sides if side.block > 1]
         self.shape = str([side.block for side in self.blocks])
         #: The axes in the order that ranks failed checks.
         self.axes = [side.axis for side in self.sides]
@@ -60,8 +59,8 @@ class KernelPrinter:
     def _place_tile(self) -> None:
         value, program = self.value, Axis(1)
         value.values[program] = Value(value.let("program", "tl.program_id(0)"), "i32")
-        value.limits[program] = 1
-        counted = {side.axis: Axis(side.count) for side in self.sides if not side.whole}
+        value.limits[program] = NARROW - 1
+        counted = {side.axis: Axis(side.tiles) for side in self.sides if not side.whole}
         places = digits(program, list(counted.values()))
         for side in self.sides:
             value.limits.note(side.axis)
@@ -80,19 +79,20 @@ class KernelPrinter:
         extent = value.integer(side.axis.extent // side.multiple, kind) + f" * {side.multiple}" * (side.multiple > 1)
         return Value(name, kind, (value.let("mask", f"{name} < {extent}"),))
 
-    def _place(self, access: Access, *flags: Expr | None, masks: tuple[str, ...] = ()) -> tuple[str, str]:
+    def _place(self, access: Access, *flags: Expr | None) -> tuple[str, str]:
         """The pointers and the mask of an access by every lane of the tile, where the flags hold."""
         value, pointers = self.value, self.value.pointers(access)
         spans = all(side.axis in value.depends(access.address) for side in self.blocks)
         text = pointers.text if spans else f"tl.broadcast_to({pointers.text}, {self.shape})"
         conditions = [value(flag) for flag in flags if flag is not None]
         bounds = masks_of([*(value.values[side.axis] for side in self.sides), pointers, *conditions])
-        return value.let("to", text), value.mask([*bounds, *masks, *(flag.text for flag in conditions)])
+        return value.let("to", text), value.mask([*bounds, *(flag.text for flag in conditions)])
 
     def _statement(self) -> None:
         transfer, value = self.transfer, self.value
         word = value(transfer.value, self.accesses[0].kind)
-        pointers, mask = self._place(self.accesses[0], transfer.valid, masks=word.masks)
+        # A check under the value does not mask the store, which could then be no vector: its failure is an error.
+        pointers, mask = self._place(self.accesses[0], transfer.valid)
         if not transfer.reduce:
             value.emit(f"tl.store({pointers}, {word.text}, mask={mask})")
         elif self.atomic:
@@ -138,8 +138,10 @@ class KernelPrinter:
         """Failures are told last, so that no load waits for them. The masks have kept every access in bounds."""
         value, failures = self.value, self.value.failures
         if failures and not self.records:
-            failed = " | ".join(failures.values())
-            value.emit(f'tl.device_assert(~{value.let("failed", failed)}, "pyindex: an index is out of range")')
+            # One assert for each shape: Triton would compute a flag again in the layout of a larger one.
+            for axes in dict.fromkeys(map(value.depends, failures)):
+                failed = " | ".join(flag for check, flag in failures.items() if value.depends(check) == axes)
+                value.emit(f'tl.device_assert(~{value.let("failed", failed)}, "pyindex: an index is out of range")')
         elif failures:
             report = value.let("words", f"{REPORT}.to(tl.pointer_type(tl.int64))", early=True)
             for number, (check, failed) in enumerate(failures.items()):

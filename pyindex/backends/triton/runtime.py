@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import json
 import linecache
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +19,8 @@ from pyindex.backends.common import Arguments, KernelCache, count_launch, descri
 from pyindex.backends.triton import library, targets
 from pyindex.backends.triton.kernel import KernelPrinter
 from pyindex.backends.triton.tiling import THREADS, tile
+from pyindex.errors import BackendError
+from pyindex.host.sym import Int
 from pyindex.host.trace import Handle, Trace
 from pyindex.plan.expr import walk
 from pyindex.plan.transfer import Transfer
@@ -41,6 +45,20 @@ def _build(source: str) -> Any:
 
 #: Its lock also keeps compilation apart from the interpreter, which patches `triton.language` while it runs.
 kernels = KernelCache(_build)
+#: Kernels that a GPU has loaded are never dropped: Triton would unload one that a stream or a CUDA graph still needs.
+_loaded: dict[str, Any] = {}
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    try:
+        with kernels.lock:
+            yield
+    except (OSError, json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise BackendError(
+            f"Triton could not compile a kernel ({error}). If its cache, {triton.knobs.cache.dir}, is read-only, full "
+            "or damaged, delete it or set TRITON_CACHE_DIR to another folder"
+        ) from error
 
 
 class Kernel(NamedTuple):
@@ -50,7 +68,7 @@ class Kernel(NamedTuple):
     points: int
 
     def binary_for(self, target: str) -> Any:
-        with kernels.lock:
+        with _compiling():
             kernel = _build(self.source)
             return private.triton_compile(kernel, targets.TARGETS[target], [0] * len(kernel.params), dict(OPTIONS))
 
@@ -95,7 +113,7 @@ class Launcher:
     def __call__(self, transfer: Transfer, atomic: bool = False) -> None:
         """Run a transfer as one kernel, in which the points take no turns."""
         trace, arguments = self.trace, Arguments(self.trace)
-        tiling = tile(trace, transfer)
+        tiling = tile(trace, transfer, self.interprets)
         records = self.interprets or any(expr.op == "check" and expr.info.sync for expr in walk(transfer.roots))
         printer = KernelPrinter(tiling, arguments, atomic, records)
         source = printer.source()
@@ -104,19 +122,20 @@ class Launcher:
             return
         words = trace.call(_empty_report, self.device) if records and printer.checks else None
         args = [*arguments.values.values(), *([Handle(f"{words.text}.data_ptr()")] if words else [])]
-        self._launch(kernels[source], tiling.programs, args)
+        self._launch(source, tiling.programs, args)
         count_launch(trace)
         if words:
             trace.call(_read_report, words, describe_checks(printer.checks))
 
-    def _launch(self, kernel: Any, programs: Any, args: Sequence[Any]) -> None:
+    def _launch(self, source: str, programs: Int, args: Sequence[Any]) -> None:
         trace = self.trace
         if self.interprets:
-            trace.call(_interpret, kernel, programs, *args)
+            trace.call(_interpret, kernels[source], programs, *args)
             return
-        # Compiling now keeps it under the lock, and ahead of the first of several kernels that write.
-        with kernels.lock, torch.cuda.device(self.device.index):
-            kernel.warmup(*[0] * len(args), grid=(1,), **OPTIONS)
+        # Loading now keeps it under the lock, and ahead of the first of several kernels that write.
+        with _compiling(), torch.cuda.device(self.device.index):
+            kernel = _loaded[source] = _loaded.get(source) or kernels[source]
+            private.triton_load(kernel, len(args), OPTIONS)
         # Triton launches on the current device, and on its current stream.
         if torch.cuda.device_count() > 1 and not trace.test(
             f"{trace.reference(torch.cuda.current_device)}() == {self.device.index}",

@@ -28,14 +28,14 @@ CHUNK = 32
 
 
 class _Keys(NamedTuple):
-    """`count` sorted keys, `stride` apart in a buffer. A point that writes nothing has the key -1."""
+    """`length` sorted keys, `stride` apart in a buffer. A point that writes nothing has the key -1."""
 
     buffer: Operand
-    count: Int
+    length: Int
     stride: Int = 1
 
     def at(self, place: Expr) -> Expr:
-        address = given(place * self.stride, flag("inside", place, self.count))
+        address = given(place * self.stride, flag("inside", place, self.length))
         return or_else(integer_at(self.buffer, address), as_expr(-1))
 
 
@@ -96,7 +96,7 @@ def _around(rows: list[Axis], along: Expr, axis: Axis) -> list[Axis]:
 def write_last(launch: Launcher, transfer: Transfer) -> None:
     """Of the points that share an address, only the last writes."""
     points = _sort(launch, transfer, grouped=False)
-    place = Axis(points.keys.count)
+    place = Axis(points.keys.length)
     last = flag("differ", points.keys.at(place), points.keys.at(place + 1))
     launch(dataclasses.replace(points.at(place, _around(points.rows, points.along, place)), valid=last))
 
@@ -108,11 +108,11 @@ def reduce(launch: Launcher, transfer: Transfer, grouped: bool) -> None:
     """
     points = _sort(launch, transfer, grouped)
     while True:
-        keys, chunk = points.keys, Axis(ceil_div(points.keys.count, CHUNK))
+        keys, chunk = points.keys, Axis(ceil_div(points.keys.length, CHUNK))
         axes = _around(points.rows, points.along, chunk)
         partials = allocate(launch.trace, [size_of(axes)], [1], transfer.dtype, launch.device)
         launch(_round(points, chunk, axes, partials))
-        if keys.count <= CHUNK:
+        if keys.length <= CHUNK:
             return
         # As a parameter, the stride lets one kernel serve all later rounds.
         stride = CHUNK * hint(keys.stride)
@@ -128,10 +128,10 @@ def _round(points: _Sorted, chunk: Axis, axes: list[Axis], partials: Operand) ->
     ends = flag("or", flag("less", CHUNK - 2, step), flag("differ", key, keys.at(place + 1)))
     run = Run(
         value=given(transfer.value, transfer.valid),
-        steps=as_expr(minimum(keys.count, CHUNK)),
+        steps=as_expr(minimum(keys.length, CHUNK)),
         begins=flag("or", flag("less", step, 1), flag("differ", key, keys.at(place - 1))),
         ends=both(flag("less", -1, key), ends),
-        direct=flag("or", flag("less", keys.count, CHUNK + 1), flag("differ", key, keys.at(chunk * CHUNK))),
+        direct=flag("or", flag("less", keys.length, CHUNK + 1), flag("differ", key, keys.at(chunk * CHUNK))),
         slot=numbered(axes),
     )
     return dataclasses.replace(transfer, value=run.over(step, partials), valid=None)

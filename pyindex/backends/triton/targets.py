@@ -36,7 +36,8 @@ def dump(binary: Any, option: str) -> str:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(binary.asm["cubin"])
         file.flush()
-        return subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, option, file.name], text=True)
+        command = [triton.knobs.nvidia.cuobjdump.path, option, file.name]
+        return subprocess.run(command, capture_output=True, check=True, text=True).stdout
 
 
 def describe(binary: Any) -> Compiled:

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pyindex.backends.triton.ops import digits, size_of
+from pyindex import private
+from pyindex.backends.triton.ops import digits, flag, given, size_of
 from pyindex.backends.triton.vectors import VECTOR_BYTES, aligned_width, data_accesses, in_units
 from pyindex.host.sym import Int, ceil_div, is_const, product
 from pyindex.host.trace import Trace
@@ -17,7 +18,8 @@ from pyindex.plan.expr import Axis, Expr, divide, terms_of, walk, word_bytes
 from pyindex.plan.transfer import Transfer
 from pyindex.schedule.nest import Dependence
 
-THREADS = 128
+WARP = 32
+THREADS = 4 * WARP
 #: With fewer points than this, a structure has two kernels at most: with whole vectors, and with none.
 TUNED_POINTS = 1 << 16
 
@@ -34,7 +36,7 @@ class Side(NamedTuple):
     whole: bool = False
 
     @property
-    def count(self) -> Int:
+    def tiles(self) -> Int:
         return 1 if self.whole else ceil_div(self.axis.extent, self.block)
 
 
@@ -43,47 +45,65 @@ class Tiling(NamedTuple):
 
     transfer: Transfer
     sides: tuple[Side, ...]
+    #: The sides that are dimensions of the kernel's tensors, in their order there.
+    blocks: tuple[Side, ...]
 
     @property
     def programs(self) -> Int:
-        return product(side.count for side in self.sides)
+        return product(side.tiles for side in self.sides)
 
 
-def tile(trace: Trace, transfer: Transfer) -> Tiling:
+def tile(trace: Trace, transfer: Transfer, interpreted: bool) -> Tiling:
     tuned = transfer.size >= TUNED_POINTS
+    if transfer.value.op == "run":
+        # The interpreter's time goes by the steps of all programs, whatever their size.
+        return _flat(trace, transfer, tuned, block=THREADS * (8 if interpreted else 1))
     # A tile of two axes visits the points out of order, which decides nothing if only one axis has duplicates.
     ordered = sum(not axis.owned for axis in transfer.axes) > 1
-    if tuned and not ordered and transfer.target is not None and transfer.value.op != "run":
-        tiling = _transposing(transfer) or _sharing_lookups(transfer)
+    if tuned and not ordered and transfer.target is not None:
+        tiling = _transposing(transfer) or _sharing_lookups(transfer) or _unaligned_rows(transfer)
         if tiling:
             return tiling
     return _flat(trace, transfer, tuned)
 
 
-def _grouped(transfer: Transfer, groups: Sequence[tuple[Sequence[Axis], Side]]) -> Tiling:
-    """Each group of axes becomes the one axis of its side."""
+def _grouped(transfer: Transfer, groups: Sequence[tuple[Sequence[Axis], Side]], threads: Side | None = None) -> Tiling:
+    """Each group of axes becomes the one axis of its side.
+
+    Threads lie along a side that Triton can tell is contiguous, and otherwise along `threads`.
+    """
     definitions: dict[Expr, Expr] = {}
     for axes, side in groups:
         if side.axis not in axes:
             definitions.update(digits(side.axis, axes))
     sides = tuple(side for axes, side in groups if axes)
-    return Tiling(transfer.rewritten([side.axis for side in sides], definitions), sides)
+    blocks = tuple(side for side in sides if side.block > 1)
+    if threads:
+        blocks = (threads, *(side for side in blocks if side is not threads))
+        blocks = blocks[::-1] if private.triton_favours_last_dim() else blocks
+    return Tiling(transfer.rewritten([side.axis for side in sides], definitions), sides, blocks)
 
 
 def _group(axes: Sequence[Axis], block: int) -> tuple[Sequence[Axis], Side]:
     return axes, Side(Axis(size_of(axes)), block)
 
 
-def _flat(trace: Trace, transfer: Transfer, tuned: bool) -> Tiling:
-    looping = transfer.value.op == "run"
+def _flat(trace: Trace, transfer: Transfer, tuned: bool, block: int | None = None) -> Tiling:
     for lanes in _lane_counts(transfer, tuned):
         if transfer.axes[-1].extent % lanes == 0:
             split = _with_lanes(transfer, lanes)
             *outer, lane = split.axes
             if _lanes_pay(trace, split, lane, lanes, tuned):
-                block = THREADS * (1 if looping else 2 if lanes > 8 else 4)
-                return _grouped(split, [_group(outer, block), ([lane], Side(lane, lanes, lanes, whole=True))])
-    return _grouped(transfer, [_group(transfer.axes, THREADS * (1 if looping else 8))])
+                vectors = _group(outer, block or THREADS * _vectors_per_thread(split, lane, lanes))
+                return _grouped(split, [vectors, ([lane], Side(lane, lanes, lanes, whole=True))])
+    return _grouped(transfer, [_group(transfer.axes, block or THREADS * 8)])
+
+
+def _vectors_per_thread(transfer: Transfer, lane: Axis, lanes: int) -> int:
+    """Enough to keep the memory busy, and few enough to leave registers for many threads."""
+    depends = Dependence()
+    points = 8 if any(depends.stride(load.args[0], lane) is None for load in transfer.loads()) else 32
+    return max(1, min(4, points // lanes))
 
 
 def _lane_counts(transfer: Transfer, tuned: bool) -> list[int]:
@@ -92,8 +112,8 @@ def _lane_counts(transfer: Transfer, tuned: bool) -> list[int]:
         return []
     sizes = [word_bytes(access.kind) for access in data_accesses(transfer)]
     fewest = VECTOR_BYTES // max(sizes)
-    # A thread that held many vectors of the target would have to trade them through shared memory to store them.
-    most = min(VECTOR_BYTES // min(sizes), 2 * VECTOR_BYTES // sizes[0])
+    # A thread that held two vectors of the target would have to trade them through shared memory to store them.
+    most = VECTOR_BYTES // sizes[0]
     return [lanes for lanes in (16, 8, 4, 2) if lanes <= most and (tuned or lanes in (fewest, most))]
 
 
@@ -158,10 +178,9 @@ def _transposing(transfer: Transfer) -> Tiling | None:
     width = _block(inner.extent, (4, 16, most))
     height = min(points // width, _block(across.extent, (16, 64, 1024)))
     rest = [axis for axis in outer if axis is not across]
-    # Triton spreads threads along the last side when it cannot tell which is contiguous, as with a lookup.
     stored = Side(inner, width, _multiple(transfer, inner, width))
     loaded = Side(across, height, _multiple(transfer, across, height) if across in terms else 1)
-    return _grouped(transfer, [_group(rest, points // (width * height)), ([inner], stored), ([across], loaded)])
+    return _grouped(transfer, [_group(rest, points // (width * height)), ([inner], stored), ([across], loaded)], loaded)
 
 
 def _sharing_lookups(transfer: Transfer) -> Tiling | None:
@@ -172,8 +191,24 @@ def _sharing_lookups(transfer: Transfer) -> Tiling | None:
     if not lookups or not outer or any(outer[-1] in depends(term) for term in lookups) or inner.extent < 24:
         return None
     width = _block(inner.extent, (32, 128, 256, 1024))
-    columns = Side(inner, width, _multiple(transfer, inner, width))
-    return _grouped(transfer, [_group(outer, _tile_points(transfer) // width), ([inner], columns)])
+    columns = Side(inner, width, _multiple(transfer, inner, 8))
+    return _grouped(transfer, [_group(outer, _tile_points(transfer) // width), ([inner], columns)], columns)
+
+
+def _unaligned_rows(transfer: Transfer) -> Tiling | None:
+    """A tile for long rows that no vector divides. A warp takes a piece of a row, so it finds the row only once."""
+    depends, (*outer, inner), accesses = Dependence(), transfer.axes, data_accesses(transfer)
+    if not outer or not inner.owned or any(depends.stride(access.address, inner) is None for access in accesses):
+        return None
+    size = word_bytes(accesses[0].kind)
+    if size > 4 or inner.extent < 96 or inner.extent * size % 8 == 0:
+        return None
+    thread, piece = Axis(WARP), Axis(ceil_div(inner.extent, WARP))
+    column = piece * WARP + thread
+    column = given(column, flag("less", column, inner.extent))
+    threads, pieces = Side(thread, WARP, whole=True), Side(piece, _block(piece.extent, (4, 8)))
+    groups = [_group(outer, _tile_points(transfer) // (WARP * pieces.block)), ([piece], pieces), ([thread], threads)]
+    return _grouped(transfer.rewritten([*outer, piece, thread], {inner: column}), groups, threads)
 
 
 def _is_unit(factor: Int) -> bool:
