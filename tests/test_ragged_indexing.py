@@ -98,21 +98,22 @@ def test_dense_dimension_of_size_zero(device):
     assert r.to_padded().shape == (2, 2, 0)
 
 
-@pytest.mark.parametrize("dense", [(), (4,), (3,), (33,)])
+@pytest.mark.parametrize("dense", [(), (4,), (19,)])
 @pytest.mark.parametrize("lengths", ["short", "long", "one huge", "mostly empty"])
 def test_sizes_that_threads_share(lengths, dense):
     counts = {
         "short": torch.randint(9, (20_000,)),
         "long": torch.randint(2000, (100,)),
         "one huge": torch.randint(4, (20_000,)).index_fill(0, T([777]), 60_000),
-        "mostly empty": (torch.rand(50_000) < 0.002) * 700,
+        "mostly empty": (torch.rand(30_000) < 0.003) * 700,
     }[lengths]
     splits = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
     r = px.Ragged.from_splits(torch.randn(int(splits[-1]), *dense), splits)
     rows = torch.randperm(len(counts))
 
     def results():
-        return r[rows], r[rows, 1:-1], r[::-1, ::-1], r.to_padded(1, output_size=6), r.shape.row_ids(1)
+        selections = r[rows], r[rows, 1:-1], r[:, :5], r[::-2], r[::-1, ::-1]
+        return *selections, r[:, :30].to_padded(1), r.to_padded(1, output_size=6), r.shape.row_ids(1)
 
     with px.backend("torch"):
         expected = results()

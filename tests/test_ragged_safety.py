@@ -75,6 +75,8 @@ def test_sound_operations_stay_inside_their_tensors():
         r = px.Ragged.from_splits(fenced(plain.values, at_end), fenced(splits, at_end))
         rows = fenced(torch.randperm(3000), at_end)
         assert r[rows, ::-1] == plain[rows, ::-1] and r[rows] == plain[rows]
+        assert r[:, 3:].tolist() == [row[3:] for row in plain.tolist()]
+        assert r[::-1].tolist() == plain.tolist()[::-1]
         assert_same(r.to_padded(), plain.to_padded(output_size=39))
 
 

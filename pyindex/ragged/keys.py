@@ -12,7 +12,7 @@ from pyindex.parse.resolve import Resolver
 from pyindex.plan.lookups import is_index_dtype
 from pyindex.ragged import kernels
 from pyindex.ragged.select import OutputSize, check_sizes, given_sizes, select_rows, spans_of
-from pyindex.ragged.spans import Run, Spans, Window
+from pyindex.ragged.spans import Run, Spans
 from pyindex.ragged.splits import first_true, narrowest, sizes_below
 from pyindex.run.masks import true_positions
 from pyindex.views import View, view
@@ -96,10 +96,10 @@ def _narrowed(values: torch.Tensor, splits: Splits, start: int, stop: int) -> Pa
 def _select(values: torch.Tensor, splits: Splits, rows: Any, inner: list[Any], sizes: list[int], axis: int) -> Parts:
     """Take `rows` of the first axis, and apply one int or slice of `inner` within them to each axis below."""
     total = values.shape[0]
-    spans = spans_of(splits, total, rows, "bad" if isinstance(rows, Run) else "from_end")
     item, *rest = inner or [_WHOLE]
     single = not isinstance(item, slice)
-    spans = spans._replace(window=Window.of(slice(item, item + 1 or None) if single else item, spans.total))
+    within = slice(item, item + 1 or None) if single else item
+    spans = spans_of(splits, total, rows, "bad" if isinstance(rows, Run) else "from_end", within)
     if not single and not (len(splits) > 1 and (rest or spans.step != 1)):
         kept, items = select_rows(splits[1:], total, spans, sizes, axis)
         return items.gather(values), kept

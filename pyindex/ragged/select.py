@@ -10,7 +10,7 @@ import torch
 from pyindex.errors import OutOfRangeError
 from pyindex.parse.resolve import integer
 from pyindex.ragged import kernels
-from pyindex.ragged.spans import BAD_ROW, Run, Spans
+from pyindex.ragged.spans import BAD_ROW, Run, Spans, Window
 from pyindex.ragged.splits import dtype_for, first_true, narrowest, require, sizes_below
 
 #: The number of items on the last axis of a result, or on each of its last axes.
@@ -123,6 +123,9 @@ def select_rows(
     return (items[0].offsets, *inner), items[-1]
 
 
-def spans_of(splits: Sequence[torch.Tensor], total: int, rows: Any, negatives: str) -> Spans:
-    """Whole rows of the first axis."""
-    return Spans(splits[0], sizes_below(splits, total)[0], rows, negatives)
+def spans_of(
+    splits: Sequence[torch.Tensor], total: int, rows: Any, negatives: str, within: slice | None = None
+) -> Spans:
+    """Rows of the first axis, whole or sliced."""
+    size = sizes_below(splits, total)[0]
+    return Spans(splits[0], size, rows, negatives, None if within is None else Window.of(within, size))

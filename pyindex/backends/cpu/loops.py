@@ -167,6 +167,12 @@ class NestPrinter:
             return
         # The widest vectors that fit. The last overlaps the one before, so no row needs a loop over its tail.
         with ir.block() as done:
+            if self.sharing.overrun:
+                room, further = (self.value(expr, point) for expr in self.sharing.overrun)
+                with ir.when(room):
+                    with ir.loop(start, further, widest) as i:
+                        self._statement(point.at(loop.axis, i, widest))
+                    ir.leave_unless(Value("false", "i1"), done)
             for lanes in widths:
                 with ir.when(ir.binary("icmp sge", count, lanes)):
                     last = ir.binary("sub", stop, lanes)

@@ -36,7 +36,16 @@ def _reach(term: Expr, factor: Int, operand: Operand) -> Int:
     return (words if words >= 0 else -words) * operand.dtype.itemsize
 
 
+def reads_rows_in_order(transfer: Transfer) -> bool:
+    """Whether a ragged transfer finds its rows by their splits alone, with no index before them."""
+    addresses = [each.args[0] for each in transfer.loads()]
+    lookups = [expr.args[0] for expr in walk(addresses) if expr.op == "load"]
+    return not any(expr.op == "load" or expr is transfer.axes[1] for expr in walk(lookups))
+
+
 def find_prefetches(transfer: Transfer, depends: Dependence) -> list[Prefetch]:
+    if transfer.splits and not transfer.reduce and reads_rows_in_order(transfer):
+        return []
     accesses = [(load.info, load.kind, load.args[0]) for load in transfer.loads()]
     if transfer.target is not None:
         accesses.append((transfer.target, transfer.value.kind, transfer.address))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import torch
 
+from pyindex.backends.cpu.prefetch import reads_rows_in_order
 from pyindex.backends.cpu.schedule import Style
-from pyindex.host.sym import Int, ceil_div, product
+from pyindex.host.sym import Int, ceil_div, minimum, product
 from pyindex.plan import values
-from pyindex.plan.expr import Axis, Expr, apply, as_expr, load, select, word_bytes
+from pyindex.plan.expr import Axis, Expr, apply, as_expr, both, load, select, substitute, word_bytes
 from pyindex.plan.transfer import Transfer
 from pyindex.schedule.nest import Dependence
 
@@ -20,6 +21,8 @@ ENOUGH_TASKS = 128
 PIECE_BYTES = 256
 #: A ragged sum is always cut into this many chunks, so that its rounding does not depend on the threads.
 SUM_CHUNKS = 64
+#: A short ragged row is copied as if it had twice the mean length, up to this many bytes.
+OVERRUN_BYTES = 256
 
 
 class Loop(NamedTuple):
@@ -37,6 +40,8 @@ class Sharing(NamedTuple):
     owns: Expr | None = None
     #: Where it is given and holds, the row began in an earlier chunk, and its sum is added after all chunks.
     carries: Expr | None = None
+    #: A condition and a stop. While the condition holds, the last loop may run in whole vectors up to that stop.
+    overrun: tuple[Expr, Expr] | None = None
 
 
 def _whole(axes: tuple[Axis, ...]) -> list[Loop]:
@@ -62,7 +67,25 @@ def _by_one_loop(axes: tuple[Axis, ...], axis: Axis, piece: int) -> Sharing:
     return Sharing(loops, ceil_div(axis.extent, piece), 1)
 
 
-def _by_positions(transfer: Transfer, style: Style) -> Sharing:
+def _overrun(transfer: Transfer, style: Style, depends: Dependence, loop: Loop) -> tuple[Expr, Expr] | None:
+    """Rows of random lengths defeat branch prediction. So a row is copied past its end, into words that the next rows
+    of this chunk will write again, whenever the words read are inside their tensors."""
+    row, position, *dense = transfer.axes
+    if style.name != "vector" or dense or transfer.reduce or transfer.valid:
+        return None
+    if row in depends(transfer.address) or not reads_rows_in_order(transfer):
+        return None
+    usual = minimum(2 * position.extent // row.extent, OVERRUN_BYTES // word_bytes(transfer.value.kind))
+    stop = apply("max", loop.stop, loop.start + usual)
+    last = stop + (style.lanes - 1)
+    room = apply("less", last, STOP)
+    for read in [each for each in transfer.loads() if position in depends(each)]:
+        for at in (loop.start, last):
+            room = both(room, apply("inside", *substitute([read.args[0]], {position: at}), read.info.span))
+    return room, stop
+
+
+def _by_positions(transfer: Transfer, style: Style, depends: Dependence) -> Sharing:
     row, position, *dense = transfer.axes
     splits = transfer.splits
     assert splits is not None
@@ -80,14 +103,15 @@ def _by_positions(transfer: Transfer, style: Style) -> Sharing:
     sums_rows = style.name == "fold" and transfer.reduce == "sum" and row.owned and not dense
     shared = 4 if sums_rows or transfer.distinct else 0
     carries = apply("less", start, FIRST) if sums_rows else None
-    return Sharing(loops + _whole(tuple(dense)), position.extent, shared, carries=carries)
+    overrun = _overrun(transfer, style, depends, loops[1])
+    return Sharing(loops + _whole(tuple(dense)), position.extent, shared, carries=carries, overrun=overrun)
 
 
 def share(transfer: Transfer, style: Style, depends: Dependence, large: bool, may_skip: bool) -> Sharing:
     """No two tasks touch one element of the target, so the result does not depend on the threads."""
     axes = transfer.axes
     if transfer.splits:
-        return _by_positions(transfer, style)
+        return _by_positions(transfer, style, depends)
     if not large:
         return _by_outer_loops(axes, 1, 0)
     count, tasks = 0, product(())
