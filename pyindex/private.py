@@ -34,7 +34,8 @@ _PLAIN_KEYS = re.compile(
 
 
 @functools.lru_cache(maxsize=256)
-def _keys_are_plain(keys: str) -> bool:
+def _keys_are_plain(bits: int) -> bool:
+    keys = str(torch._C.DispatchKeySet.from_raw_repr(bits))
     return all(_PLAIN_KEYS.fullmatch(key) for key in re.findall(r"\w+", keys)[1:])
 
 
@@ -42,8 +43,8 @@ def is_plain(tensor: torch.Tensor) -> bool:
     """Whether the tensor is ordinary strided memory, with no transform, tracer or dispatch mode watching it."""
     return (
         type(tensor) in PLAIN_TYPES
-        and _keys_are_plain(str(torch._C._dispatch_keys(tensor)))
-        and _keys_are_plain(str(torch._C._dispatch_tls_local_include_set()))
+        and _keys_are_plain(torch._C._dispatch_keys(tensor).raw_repr())
+        and _keys_are_plain(torch._C._dispatch_tls_local_include_set().raw_repr())
     )
 
 
@@ -226,3 +227,6 @@ def saved_tensor_hooks_active() -> bool:
 
 #: How many dispatch modes are active. `tensor_guard` overlooks those of `make_fx` and `FakeTensorMode`.
 dispatch_modes: Callable[[], int] = torch._C._len_torch_dispatch_stack
+
+#: The method by which `nn.DataParallel` copies a module for each device.
+REPLICATE_METHOD = "_replicate_for_data_parallel"

@@ -60,7 +60,7 @@ def reads_locally(rank, mesh):
             (lambda v: v[:, I][..., J], 0),
             (lambda v: v.index_select(2, J).permute(1, 2, 0)[None].half(), 3),
             (lambda v: v[:, I, :1].squeeze().flip(1), 0),
-            (lambda v: v[:, [1, 2]].flatten(1).view(len(x), 3, 4)[:, None].expand(len(x), 2, -1, -1).contiguous(), 0),
+            (lambda v: v[:, [1, 2]].flatten(1).view(len(v), 3, 4)[:, None].expand(len(v), 2, -1, -1).contiguous(), 0),
         ):
             source = _spread(x, mesh, 0)
             with counted() as change:

@@ -81,7 +81,7 @@ def test_workloads_are_one_kernel(text, backend, device):
         "x[i][:, x[0] > 2.5]",
         "x[:, j][~mask]",
         "x[rows][:, array]",
-        "x[[1, n]][:, range(3)][number]",
+        "x[[1, n]][:, [0, n, 5]][number]",
         "x[i][:, None].expand(-1, 2, -1)",
         "x[i].unfold(1, 3, 1)",
         "x[i.flip(0)[:n]][order[0, 1]]",
@@ -95,7 +95,7 @@ def test_workloads_are_one_kernel(text, backend, device):
     ],
 )
 def test_ordinary_arguments_do_not_cut_a_chain(text):
-    assert torch.is_tensor(check_text(f"return {text}", kernels=2 if "range(3)" in text else 1))
+    assert torch.is_tensor(check_text(f"return {text}", kernels=1))
 
 
 @pytest.mark.parametrize(
@@ -141,6 +141,10 @@ def test_views_stay_views(text):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_torch_decides_what_is_accepted_and_what_is_raised(text):
     check_text(f"return {text}")
+
+
+def test_take_along_dim_wraps_as_in_torch(backend, device):
+    assert torch.is_tensor(check_text("return x.flip(0).take_along_dim(order[:1] * 5, 1)", device=device))
 
 
 def test_a_result_is_a_copy_wherever_eager_torchs_is():
@@ -228,6 +232,14 @@ def test_assignments_do_as_torch_does(body):
 def test_gradients(backend, device):
     body = "x.requires_grad_(); y = x[i][:, j].flip(0); y += 1; return torch.autograd.grad((y * y).sum(), x)"
     check_text(body, device=device)
+
+
+def test_a_graph_that_saves_nothing_can_be_walked_twice():
+    check_text("y = x.requires_grad_().t().flip(0); y.sum().backward(); y.sum().backward(); return x.grad")
+
+
+def test_a_value_is_fused_where_its_assignment_is_not():
+    check_text("cube[0, span, :2] = x[i[:2]][:, j]; cube[0][span] = x[i][1:]", kernels=2)
 
 
 @pytest.mark.parametrize("length", [4, 10_000])

@@ -268,7 +268,7 @@ def test_other_statements():
 
 def test_locals_shows_only_the_programs_names():
     def f(x, i):
-        y = x[i]  # noqa: F841
+        y = x[i]
         return sorted(locals()), dir(), sorted(vars()), eval("y")
 
     check(f, X, I, kernels=1)
@@ -429,7 +429,7 @@ def test_tracebacks_show_the_users_lines():
 
 
 def test_notebook_cells():
-    cell = "import torch as th\nfrom torch import flip\n@px.fuse\ndef f(x):\n    return flip(th.index_select(x, 0, i), [1])\n"
+    cell = "import torch as th\nfrom torch import flip\nf = px.fuse(lambda x: flip(th.index_select(x, 0, i), [1]))\n"
     names = run_cell(cell, i=J % 4)
     names["i"] = I
     assert_one_kernel(lambda: names["f"](X), X[I].flip(1))
@@ -506,3 +506,15 @@ def test_a_fused_module_and_its_copies(duplicate):
         with counted() as change:
             Picker()(I)
     assert change["launches"] == 0
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, lambda model: model._replicate_for_data_parallel()])
+def test_a_shallow_copy_of_a_fused_module_reads_its_own_attributes(duplicate):
+    twin = duplicate(px.fuse(Picker()))
+    vars(twin)["table"] = X + 1
+    assert_one_kernel(lambda: twin(I), EXPECTED + 1)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torchscript_reads_a_fused_module_as_written():
+    assert_same(torch.jit.script(px.fuse(Picker()))(I), EXPECTED)

@@ -60,7 +60,10 @@ def writes(x, i, j):
     px.view(y, mode="fill")[i + 1].put(x[0] * 9, reduce="amax")
     px.view(y)[y > 20] = 0
     px.view(y)[:, 1:] = y[:, :-1]
-    return (y,)
+    cache = x.repeat(30, 2)
+    px.view(cache)[i, 3:9] = x[:3]
+    px.view(cache).T[j, i[:2]].put(x[0, 2:4], reduce="sum")
+    return y, cache
 
 
 @px.fuse

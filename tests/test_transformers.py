@@ -32,7 +32,7 @@ def llama():
     config = transformers.LlamaConfig(vocab_size=50, num_key_value_heads=2, pad_token_id=0, **SIZES)
     tokens = torch.randint(3, 50, (2, 5))
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "labels": tokens}
-    return transformers.LlamaForCausalLM(config), inputs
+    return transformers.LlamaForCausalLM(config), inputs | {"logits_to_keep": torch.arange(5)}
 
 
 @pytest.fixture(params=["fused", "intercepted"])
@@ -58,13 +58,13 @@ def test_outputs_and_gradients(build, prepare):
     expected.loss.backward()
     assert_same(actual.logits, expected.logits)
     torch.testing.assert_close(_gradients(model), _gradients(plain))
-    assert change["launches"] > 0 or build is llama, change
+    assert change["launches"] > 0
 
 
 def test_beam_search(prepare):
     plain, inputs = llama()
     model, context = prepare(plain.eval())
-    del inputs["labels"]
+    del inputs["labels"], inputs["logits_to_keep"]
     options = {"num_beams": 3, "max_new_tokens": 5, "return_dict_in_generate": True, "output_scores": True}
     with context, counted() as change:
         actual = model.generate(**inputs, **options)

@@ -1,55 +1,35 @@
 """Evaluates a chain's arguments ahead of its steps, while a site plans.
 
-That is safe only if it runs none of the user's code, so each rule first guards the types that make it so. What a
-rule finds out is code in the host function: `x.shape[0] - self.window` costs there what it does as written.
+It leaves code in the host function, where `x.shape[0] - self.window` costs what it does as written. An expression
+that might run the user's code raises `UnsafeError`.
 """
 
 from __future__ import annotations
 
 import ast
-import collections
-import dataclasses
-import inspect
 import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import numpy
 import torch
 
 from pyindex.fusion import exact
 from pyindex.fusion.syntax import FUNCTIONS, METHODS, PROPERTIES, QUERY_METHODS
+from pyindex.fusion.variables import SEQUENCES, Held, UnsafeError, Variables, is_int, require
 from pyindex.host.operand import Operand
-from pyindex.host.sym import Sym, code, hint, maximum, minimum
+from pyindex.host.sym import Sym, maximum, minimum
 from pyindex.host.trace import Handle, Trace, UnplannableError
 from pyindex.parse.chain import Chain
 from pyindex.parse.methods import ChainMethods, same_device
 from pyindex.plan.steps import USER_ERRORS
 
-_MISSING = object()
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _DIVISIONS = {ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod}
-_SEQUENCES = (tuple, list, torch.Size)
-#: Types whose attribute lookup is Python's usual one, and descriptors that only read a field.
-_USUAL_LOOKUPS = (object, tuple, dict, types.ModuleType, types.SimpleNamespace)
-_FIELDS = (types.MemberDescriptorType, type(collections.namedtuple("Record", "field").field))
 _FUNCTION_NAMES = {function: name for name, function in FUNCTIONS.items()}
 
 
-class UnsafeError(Exception):
-    """The argument has to wait for the steps before it."""
-
-
 CANNOT_FUSE = (UnsafeError, UnplannableError, *USER_ERRORS)
-
-
-@dataclasses.dataclass
-class Held:
-    """A host variable that nothing has been assumed of yet, and its value in this call."""
-
-    name: str
-    value: Any
 
 
 class Computed(Handle):
@@ -70,15 +50,6 @@ class _Collector(ChainMethods):
         return same_device(device, self.chain.source.device)
 
 
-def _require(safe: bool) -> None:
-    if not safe:
-        raise UnsafeError
-
-
-def _is_int(value: Any) -> bool:
-    return type(value) in (int, Sym)
-
-
 def _is_tensor(value: Any) -> bool:
     return isinstance(value, (Operand, Chain, Computed))
 
@@ -89,7 +60,7 @@ class Evaluator:
     def __init__(self, trace: Trace, args: Sequence[Any], as_written: Callable[[ast.expr], str]) -> None:
         self._trace = trace
         self._as_written = as_written
-        self._tensors: dict[int, Operand] = {}
+        self.variables = Variables(trace)
         self.names: dict[str, Any] = {f"a{number}": Held(f"a{number}", arg) for number, arg in enumerate(args)}
 
     def evaluate(self, node: ast.expr | None) -> Any:
@@ -105,14 +76,14 @@ class Evaluator:
             case ast.List(items):
                 return self._items(items, self.argument)
             case ast.Slice(lower, upper, step):
-                return slice(*[self.position(self.argument(bound)) for bound in (lower, upper, step)])
+                return slice(*[self.variables.position(self.argument(bound)) for bound in (lower, upper, step)])
             case ast.Attribute(owner, name):
                 return self._attribute(node, self.evaluate(owner), name)
             case ast.Subscript(owner, key):
                 return self._subscript(node, self.evaluate(owner), key)
             case ast.Call():
                 return self._call(node)
-            case ast.UnaryOp(ast.USub(), operand) if _is_int(number := self.argument(operand)):
+            case ast.UnaryOp(ast.USub(), operand) if is_int(number := self.argument(operand)):
                 return -number
             case ast.UnaryOp(ast.USub() | ast.Invert(), operand):
                 return self._computed(node, [self.evaluate(operand)])
@@ -124,66 +95,21 @@ class Evaluator:
 
     def argument(self, node: ast.expr | None) -> Any:
         """The value as a step takes it. A chain that cannot be a nested lookup runs first, as written."""
-        value = self.bound(self.evaluate(node))
+        value = self.variables.bound(self.evaluate(node))
         if isinstance(value, Chain) and (exact.contains(value, Handle) or not exact.is_index(value)):
             assert node is not None
             return Computed(self._as_written(node))
         return value
 
-    def type_of(self, held: Held) -> type:
-        self._trace.guard(f"type({held.name}) is {self._trace.reference(type(held.value))}")
-        return type(held.value)
-
-    def bound(self, value: Any) -> Any:
-        """The value with symbols for its integers and tensors. Lists, which may be long, stay as they are."""
-        if not isinstance(value, Held):
-            return value
-        if issubclass(type(value.value), torch.Tensor):
-            return self._tensor(value)
-        kind = self.type_of(value)
-        if kind in (tuple, torch.Size):
-            return tuple(self._unpacked(value))
-        if kind is slice:
-            fields = [self._field(value, name) for name in ("start", "stop", "step")]
-            return slice(*[self.position(self.bound(field)) for field in fields])
-        if kind in (range, numpy.ndarray) or issubclass(kind, numpy.integer):
-            return Handle(value.name)
-        _require(not issubclass(kind, tuple))
-        return value if kind in (list, float) else self._trace.bind(value.name, value.value)
-
-    def _tensor(self, held: Held) -> Operand:
-        if id(held.value) not in self._tensors:
-            self._tensors[id(held.value)] = self._trace.bind(held.name, held.value)
-        operand = self._tensors[id(held.value)]
-        if operand.name != held.name:
-            self._trace.guard(f"{held.name} is {operand.name}")
-        return operand
-
-    def _field(self, held: Held, name: str) -> Held:
-        return Held(self._trace.variable(f"{held.name}.{name}"), getattr(held.value, name))
-
-    def _unpacked(self, value: Any) -> list[Any]:
-        if not isinstance(value, Held):
-            _require(type(value) in _SEQUENCES)
-            return list(value)
-        _require(self.type_of(value) in _SEQUENCES)
-        self._trace.guard(f"len({value.name}) == {len(value.value)}")
-        items = [Held(self._trace.variable(f"{value.name}[{at}]"), item) for at, item in enumerate(value.value)]
-        return list(map(self.bound, items))
-
     def _items(self, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Any]) -> list[Any]:
         items = []
         for node in nodes:
-            items += self._unpacked(self.evaluate(node.value)) if isinstance(node, ast.Starred) else [evaluate(node)]
+            items += (
+                self.variables.unpacked(self.evaluate(node.value))
+                if isinstance(node, ast.Starred)
+                else [evaluate(node)]
+            )
         return items
-
-    def position(self, value: Any) -> Any:
-        """In a key, a 0-d tensor is the integer that it holds."""
-        if isinstance(value, Operand) and value.ndim == 0 and value.dtype in exact.INDEX_TYPES:
-            _require(value.device.type != "meta")
-            return self._trace.integer(f"{value.name}.item()", int(value.example))  # type: ignore[arg-type]
-        _require(not isinstance(value, (Held, list, float, str)))
-        return value
 
     def key(self, node: ast.expr) -> tuple[Any, ...]:
         key = self.argument(node)
@@ -193,53 +119,31 @@ class Evaluator:
         if isinstance(item, Held):
             return Handle(item.name)
         if type(item) in (list, tuple):
-            return Handle(f"list({self._trace.text(tuple(map(self.position, item)))})")
-        return self.position(item)
+            return Handle(f"list({self._trace.text(tuple(map(self.variables.position, item)))})")
+        return self.variables.position(item)
 
     def _attribute(self, node: ast.expr, owner: Any, name: str) -> Any:
         if isinstance(owner, Held) and not issubclass(type(owner.value), torch.Tensor):
-            return self._stored(owner, name)
-        owner = self.bound(owner)
+            return self.variables.stored(owner, name)
+        owner = self.variables.bound(owner)
         if name in PROPERTIES:
             return self._extended(node, owner, lambda chain: getattr(chain, name))
-        _require(isinstance(owner, Operand) and name in ("shape", "ndim", "dtype", "device"))
+        require(isinstance(owner, Operand) and name in ("shape", "ndim", "dtype", "device"))
         return getattr(owner, name)
 
-    def _stored(self, owner: Held, name: str) -> Held:
-        """An attribute that is only looked up: no property, and no `__getattr__` but `nn.Module`'s."""
-        kind, trace = self.type_of(owner), self._trace
-        member = inspect.getattr_static(kind, name, None)
-        _require(getattr(kind.__getattribute__, "__objclass__", None) in _USUAL_LOOKUPS)
-        _require(isinstance(member, _FIELDS) or not hasattr(type(member), "__get__"))
-        arguments = f"{trace.reference(name)}, {trace.reference(_MISSING)}"
-        if getattr(kind, "__getattr__", None) in (None, torch.nn.Module.__getattr__) and kind is not types.ModuleType:
-            return Held(trace.variable(f"getattr({owner.name}, {arguments})"), getattr(owner.value, name, _MISSING))
-        return Held(trace.variable(f"vars({owner.name}).get({arguments})"), vars(owner.value).get(name, _MISSING))
-
     def _subscript(self, node: ast.expr, owner: Any, key: ast.expr) -> Any:
-        if isinstance(owner, Held) and not isinstance(key, ast.Slice) and type(owner.value) in (*_SEQUENCES, dict):
-            return self._element(owner, self.argument(key))
-        owner = self.bound(owner)
+        if isinstance(owner, Held) and not isinstance(key, ast.Slice) and type(owner.value) in (*SEQUENCES, dict):
+            return self.variables.element(owner, self.argument(key))
+        owner = self.variables.bound(owner)
         if _is_tensor(owner):
             items = self.key(key)
             return self._extended(node, owner, lambda chain: chain._step("getitem", (items,)))
         at = self.argument(key)
-        _require(all(part is None or _is_int(part) for part in _parts(at)))
-        return (self._unpacked(owner) if isinstance(owner, Held) or type(owner) is not tuple else owner)[at]
-
-    def _element(self, owner: Held, key: Any) -> Held:
-        trace, name = self._trace, owner.name
-        if self.type_of(owner) is dict:
-            _require(_is_int(key) or type(key) is str)
-            variable = trace.variable(f"{name}.get({trace.text(key)}, {trace.reference(_MISSING)})")
-            return Held(variable, owner.value.get(hint(key), _MISSING))
-        _require(_is_int(key))
-        count = len(owner.value)
-        _require(trace.test(f"-len({name}) <= {code(key)} < len({name})", -count <= hint(key) < count))
-        return Held(trace.variable(f"{name}[{code(key)}]"), owner.value[hint(key)])
+        require(all(part is None or is_int(part) for part in _parts(at)))
+        return (self.variables.unpacked(owner) if isinstance(owner, Held) or type(owner) is not tuple else owner)[at]
 
     def _extended(self, node: ast.expr, receiver: Any, extend: Callable[[_Collector], _Collector]) -> Any:
-        _require(_is_tensor(receiver))
+        require(_is_tensor(receiver))
         if isinstance(receiver, Computed):
             return Computed(self._as_written(node))
         return extend(_Collector(receiver if isinstance(receiver, Chain) else Chain(receiver))).chain
@@ -249,22 +153,24 @@ class Evaluator:
         if isinstance(function, ast.Attribute):
             owner = self.evaluate(function.value)
             if not (isinstance(owner, Held) and type(owner.value) is types.ModuleType):
-                return self._method(node, self.bound(owner), function.attr, args, keywords)
+                return self._method(node, self.variables.bound(owner), function.attr, args, keywords)
         callee = self.evaluate(function)
-        _require(isinstance(callee, Held) and self.type_of(callee) in (types.BuiltinFunctionType, type))
+        require(isinstance(callee, Held) and self.variables.type_of(callee) in (types.BuiltinFunctionType, type))
         self._trace.guard(f"{callee.name} is {self._trace.reference(callee.value)}")
         if callee.value not in _FUNCTION_NAMES:
             return self._builtin(callee.value, self._items(args, self.argument))
         receiver, args, keywords = (args[0], args[1:], keywords) if args else (keywords[0].value, [], keywords[1:])
-        return self._method(node, self.bound(self.evaluate(receiver)), _FUNCTION_NAMES[callee.value], args, keywords)
+        return self._method(
+            node, self.variables.bound(self.evaluate(receiver)), _FUNCTION_NAMES[callee.value], args, keywords
+        )
 
     def _method(self, node: ast.Call, receiver: Any, name: str, args: list[ast.expr], keywords: list[Any]) -> Any:
         values = self._items(args, self.argument)
         if name in QUERY_METHODS:
-            _require(isinstance(receiver, Operand) and len(values) <= (name == "size") and all(map(_is_int, values)))
+            require(isinstance(receiver, Operand) and len(values) <= (name == "size") and all(map(is_int, values)))
             answer = {"size": receiver.shape, "dim": receiver.ndim, "numel": receiver.numel}[name]
             return answer[values[0]] if values else answer
-        _require(name in METHODS)
+        require(name in METHODS)
         given = list(map(self._sizes, values))
         named = {keyword.arg: self._sizes(self.argument(keyword.value)) for keyword in keywords}
         return self._extended(node, receiver, lambda chain: getattr(chain, name)(*given, **named))
@@ -272,7 +178,7 @@ class Evaluator:
     def _sizes(self, value: Any) -> Any:
         """Chain methods read a list as they do a tuple."""
         if isinstance(value, (Held, list)) or type(value) is tuple:
-            return tuple(map(self._sizes, self._unpacked(value)))
+            return tuple(map(self._sizes, self.variables.unpacked(value)))
         return value
 
     def _builtin(self, function: Any, values: list[Any]) -> Any:
@@ -280,30 +186,30 @@ class Evaluator:
             (value,) = values
             if isinstance(value, Held) and type(value.value) is list:
                 return self._trace.integer(f"len({value.name})", len(value.value), 0)
-            return value.shape[0] if isinstance(value, Operand) else len(self._unpacked(value))
+            return value.shape[0] if isinstance(value, Operand) else len(self.variables.unpacked(value))
         if function is int and len(values) == 1:
-            _require(_is_int(number := self.position(values[0])))
+            require(is_int(number := self.variables.position(values[0])))
             return number
-        _require(function in (min, max) and len(values) == 2 and all(map(_is_int, values)))
+        require(function in (min, max) and len(values) == 2 and all(map(is_int, values)))
         return (minimum if function is min else maximum)(*values)
 
     def _binary(self, node: ast.BinOp, left: Any, right: Any) -> Any:
-        left, right, kind = self.bound(left), self.bound(right), type(node.op)
+        left, right, kind = self.variables.bound(left), self.variables.bound(right), type(node.op)
         if kind is ast.Add and type(left) is tuple and type(right) is tuple:
             return left + right
-        if not (_is_int(left) and _is_int(right)):
+        if not (is_int(left) and is_int(right)):
             return self._computed(node, [left, right])
         if kind in _DIVISIONS:
-            _require(right != 0)
+            require(right != 0)
             return _DIVISIONS[kind](left, right)
-        _require(kind in _ARITHMETIC)
+        require(kind in _ARITHMETIC)
         return _ARITHMETIC[kind](left, right)
 
     def _computed(self, node: ast.expr, operands: list[Any]) -> Computed:
         """Arithmetic on plain tensors and numbers has no effects either."""
-        operands = list(map(self.bound, operands))
+        operands = list(map(self.variables.bound, operands))
         numbers = [each.value if isinstance(each, Held) else each for each in operands if not _is_tensor(each)]
-        _require(len(numbers) < len(operands) and all(type(number) in (int, Sym, float, bool) for number in numbers))
+        require(len(numbers) < len(operands) and all(type(number) in (int, Sym, float, bool) for number in numbers))
         return Computed(self._as_written(node))
 
 

@@ -9,27 +9,22 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy
 import torch
 
 from pyindex import backends
 from pyindex.backends import eager
 from pyindex.backends.memory import allocate
 from pyindex.host.operand import Operand, leaves, map_leaves
-from pyindex.host.site import Site, Sites, binding
 from pyindex.host.sym import Int
 from pyindex.host.trace import Handle, Trace, UnplannableError
-from pyindex.parse.chain import Chain, Step, is_integral, policy
+from pyindex.parse.chain import Chain, is_integral, policy
 from pyindex.parse.indexers import key_items
 from pyindex.parse.methods import LOOKUP_OPS
-from pyindex.parse.resolve import Resolver
 from pyindex.plan import layout, values
 from pyindex.plan.address_map import AddressMap
 from pyindex.plan.steps import USER_ERRORS, compose
 from pyindex.run import gradients, kernels, read, write
-from pyindex.run.masks import true_positions
 from pyindex.state import counters
-from pyindex.views.view import fills_a_mask
 
 INDEX_TYPES = (torch.int32, torch.int64)
 #: This many elements cost little to allocate or to copy.
@@ -198,46 +193,4 @@ def _words(number: complex, spelling: str, dtype: torch.dtype) -> values.Scalar 
 
 def scalar(number: complex, dtype: torch.dtype) -> values.Scalar | None:
     """A number as torch would store it, or `None` if it does not fit."""
-    return _words(number, repr(number), dtype)
-
-
-def _is_data(value: Any) -> bool:
-    """Whether pyindex and torch read this part of a key alike, and reading it runs none of the user's code."""
-    if type(value) is list:
-        return set(map(type, value)) in ({int}, {bool})
-    if type(value) is numpy.ndarray:
-        return value.dtype in (numpy.int64, numpy.int32, numpy.bool_) and value.ndim > 0
-    if isinstance(value, torch.Tensor):
-        return value.dtype in (*INDEX_TYPES, torch.bool)
-    return True
-
-
-def _resolved(chain: Chain, resolver: Resolver) -> Chain | None:
-    def resolve(op: str, args: tuple[Any, ...]) -> Step:
-        if op != "getitem":
-            return op, args if op in LOOKUP_OPS else resolver.step(op, args)
-        if not all(map(_is_data, args[0])):
-            raise TypeError
-        return op, (tuple([item if isinstance(item, Chain) else resolver.key(item, op) for item in args[0]]),)
-
-    try:
-        return chain._replace(steps=tuple([resolve(op, args) for op, args in chain.steps]))
-    except USER_ERRORS:
-        return None
-
-
-_reads = Sites(lambda key: Site(binding(plan_read), lambda *args: None))
-_writes = Sites(lambda key: Site(binding(plan_write), lambda *args: None))
-
-
-def resolve_and_read(given: Chain) -> torch.Tensor | None:
-    """Read a chain with masks, lists or arrays in it."""
-    chain = _resolved(given, Resolver(given.source.device, true_positions))
-    return chain and _reads[kernels.key_of(chain)].run(chain)
-
-
-def resolve_and_write(given: Chain, value: Chain | values.Scalar) -> bool | None:
-    one_number = isinstance(value, values.Scalar) or (not value.steps and value.source.dim() == 0)
-    needs_no_count = one_number and fills_a_mask(given.steps[0][1][0], 0)
-    chain = _resolved(given, Resolver(given.source.device, None if needs_no_count else true_positions))
-    return chain and _writes[kernels.key_of(chain)].run(chain, value)
+    return None if type(number) is int and number >= 2**63 else _words(number, repr(number), dtype)

@@ -61,7 +61,9 @@ def _run(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         values = None if _BASIC.issuperset(kinds) else args if op == "getitem" else (args[2], args[0], args[1])
     else:
         kinds, values = (), _lookup_arguments(args, kwargs)
-    tensor = values and values[op == "setitem"]
+    if values is None:
+        return func(*args, **kwargs)
+    tensor = args[0] if op == "setitem" else values[0]
     # Checkpointing runs the code again during backward, where this mode is off, and must save the same tensors.
     if type(tensor) not in private.PLAIN_TYPES or (tensor.requires_grad and private.saved_tensor_hooks_active()):
         return func(*args, **kwargs)

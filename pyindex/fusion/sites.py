@@ -13,14 +13,16 @@ from torch.overrides import TorchFunctionMode
 
 from pyindex import private
 from pyindex.errors import OutOfRangeError
-from pyindex.fusion import exact
-from pyindex.fusion.arguments import CANNOT_FUSE, Evaluator, Held
+from pyindex.fusion import exact, resolving
+from pyindex.fusion.arguments import CANNOT_FUSE, Evaluator
 from pyindex.fusion.source import compile_first, define
 from pyindex.fusion.syntax import Link, joined, may_copy, parameter
+from pyindex.fusion.variables import Held, Variables, require
 from pyindex.host.operand import Operand
 from pyindex.host.site import Site
 from pyindex.host.trace import Handle, Trace, UnplannableError
 from pyindex.parse.chain import Chain
+from pyindex.plan.values import Scalar
 
 
 class Origin(NamedTuple):
@@ -46,14 +48,14 @@ class CallSite(Site):
     leaves what follows to another site. `written` is the code as the user wrote it.
     """
 
-    __slots__ = ("_count", "_links", "_origin", "_rests", "_store", "written")
+    __slots__ = ("_count", "_links", "_origin", "_parts", "_store", "written")
 
     def __init__(self, links: Sequence[Link], store: Link | None, count: int, origin: Origin) -> None:
         self._links = links
         self._store = store
         self._count = count
         self._origin = origin
-        self._rests: dict[int, CallSite] = {}
+        self._parts: dict[tuple[int, bool], CallSite] = {}
         value = joined(links, parameter(0))
         if store is None:
             self.written = self._function(ast.copy_location(ast.Return(value), value))
@@ -75,31 +77,30 @@ class CallSite(Site):
     def _as_written(self, trace: Trace, node: ast.expr) -> str:
         return self._call_text(trace.reference(self._function(ast.copy_location(ast.Return(node), node))))
 
-    def _rest(self, done: int) -> CallSite:
-        if done not in self._rests:
-            self._rests[done] = CallSite(self._links[done:], self._store, self._count, self._origin)
-        return self._rests[done]
+    def _run_part(self, trace: Trace, start: int, stores: bool, receiver: str) -> str:
+        """Host code that runs the links from `start` on, through a site of their own."""
+        if (start, stores) not in self._parts:
+            store = self._store if stores else None
+            self._parts[start, stores] = CallSite(self._links[start:], store, self._count, self._origin)
+        return self._call_text(f"{trace.reference(self._parts[start, stores])}.run", receiver)
 
     def _plan_call(self, trace: Trace, *args: Any) -> Any:
         if trace.ask(private.function_mode_active) and trace.ask(_is_watched):
             raise UnplannableError
         evaluator = Evaluator(trace, args, lambda node: self._as_written(trace, node))
         done = self._follow(trace, evaluator, args[0])
-        value = evaluator.names["a0"]
-        written = self._call_text(trace.reference(self.written))
         if self._store is not None and done == len(self._links):
-            write = self._plan_write(trace, evaluator, self._store, value)
-            if write is not None:
-                trace.attempt(write, OutOfRangeError, written)
-                return None
+            return self._plan_assignment(trace, evaluator, self._store)
+        if not (done or self._store or any(map(may_copy, self._links[1:]))):
+            raise UnplannableError
         count = max(done, 1)
-        if not self._links or not (done or self._store or any(map(may_copy, self._links[1:]))):
-            return Handle(written)
-        prefix = self._as_written(trace, joined(self._links[:count], parameter(0)))
-        result = trace.attempt(lambda: _plan_read(trace, value), OutOfRangeError, prefix) if done else Handle(prefix)
+        result = Handle(self._as_written(trace, joined(self._links[:count], parameter(0))))
+        if done:
+            chain = evaluator.names["a0"]
+            result = trace.attempt(lambda: _plan_read(trace, chain), OutOfRangeError, result.text)
         if self._store is None and count == len(self._links):
             return result
-        return Handle(self._call_text(f"{trace.reference(self._rest(count))}.run", result.text))
+        return Handle(self._run_part(trace, count, True, result.text))
 
     def _follow(self, trace: Trace, evaluator: Evaluator, receiver: Any) -> int:
         """Extend the chain link by link, and count the links that it took."""
@@ -114,31 +115,38 @@ class CallSite(Site):
             evaluator.names["a0"] = chain
         return len(self._links)
 
-    def _plan_write(self, trace: Trace, evaluator: Evaluator, store: Link, value: Any) -> Callable[[], Any] | None:
+    def _plan_assignment(self, trace: Trace, evaluator: Evaluator, store: Link) -> None:
+        """One kernel that reads and writes or, failing that, the read and then the write."""
+        if self._links:
+            apart = self._run_part(trace, len(self._links), True, self._run_part(trace, 0, False, "a0"))
+        else:
+            apart = self._call_text(trace.reference(self.written))
         try:
-            target = evaluator.bound(evaluator.evaluate(store.receiver))
-            if not isinstance(target, Operand):
-                return None
+            target = evaluator.variables.bound(evaluator.evaluate(store.receiver))
+            require(isinstance(target, Operand))
             chain = Chain(target, (("getitem", (evaluator.key(store.node.slice),)),))
-            words = _words(trace, evaluator, value, target.dtype)
+            words = _words(trace, evaluator.variables, evaluator.names["a0"], target.dtype)
         except CANNOT_FUSE:
-            return None
-        if words is None or exact.contains(words, Handle):
-            return None
-        return lambda: _plan_either(trace, exact.plan_write, exact.resolve_and_write, chain, words)
+            return trace.act(apart)
+        trace.attempt(lambda: _plan_write(trace, chain, words), OutOfRangeError, apart)
 
 
-def _words(trace: Trace, evaluator: Evaluator, value: Any, dtype: torch.dtype) -> Any:
-    """The value of a write, as a chain or a scalar."""
-    if isinstance(value, Held) and evaluator.type_of(value) in (bool, int, float):
-        words = trace.variable(f"{trace.reference(exact.scalar)}({value.name}, {trace.text(dtype)})")
-        return trace.bind(words, exact.scalar(value.value, dtype))
-    value = evaluator.bound(value)
-    return Chain(value) if isinstance(value, Operand) else value if isinstance(value, Chain) else None
+def _words(trace: Trace, variables: Variables, value: Any, dtype: torch.dtype) -> Chain | Scalar:
+    """The value of a write."""
+    if isinstance(value, Held) and variables.type_of(value) in (bool, int, float):
+        name = trace.variable(f"{trace.reference(exact.scalar)}({value.name}, {trace.text(dtype)})")
+        value = trace.bind(name, exact.scalar(value.value, dtype))
+    value = variables.bound(value)
+    require(isinstance(value, (Operand, Chain, Scalar)) and not exact.contains(value, Handle))
+    return Chain(value) if isinstance(value, Operand) else value
+
+
+def _plan_write(trace: Trace, chain: Chain, words: Chain | Scalar) -> Any:
+    return _plan_either(trace, exact.plan_write, resolving.resolve_and_write, chain, words)
 
 
 def _plan_read(trace: Trace, chain: Chain) -> Any:
-    return _plan_either(trace, exact.plan_read, exact.resolve_and_read, chain)
+    return _plan_either(trace, exact.plan_read, resolving.resolve_and_read, chain)
 
 
 def _plan_either(trace: Trace, plan: Callable[..., Any], resolve_and_run: Callable[..., Any], *parts: Any) -> Any:

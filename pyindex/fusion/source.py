@@ -8,7 +8,6 @@ import copy
 import dis
 import functools
 import inspect
-import warnings
 from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
@@ -38,6 +37,10 @@ class Definition(NamedTuple):
     shared: frozenset[str]
 
 
+def _compile(source: str | ast.Module, filename: str, flags: int = 0) -> Any:
+    return compile(source, filename, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+
+
 def _first_line(node: Function) -> int:
     return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
 
@@ -45,8 +48,7 @@ def _first_line(node: Function) -> int:
 @functools.lru_cache(maxsize=8)
 def _definitions(text: str) -> dict[int, list[Definition]]:
     """The functions of a file, by their first lines."""
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(text)
+    tree = _compile(text, "<source>", ast.PyCF_ONLY_AST)
     declarations = [node for node in ast.walk(tree) if isinstance(node, (ast.Global, ast.Nonlocal))]
     shared = frozenset(name for node in declarations for name in node.names)
     found: dict[int, list[Definition]] = {}
@@ -77,22 +79,36 @@ def _meaning(value: Any) -> Iterator[Any]:
 
 
 def find(code: CodeType) -> Definition:
-    """The definition that `code` was compiled from. A file may have changed since, so each candidate is compiled."""
+    """The definition that `code` was compiled from. Its file may have changed since, and a line may hold several."""
     try:
-        candidates = _definitions("".join(inspect.findsource(code)[0])).get(code.co_firstlineno, [])
+        text = "".join(inspect.findsource(code)[0])
+        on_line = _definitions(text).get(code.co_firstlineno, [])
     except (OSError, SyntaxError):
         raise NoSourceError(code.co_qualname) from None
-    for candidate in candidates:
-        if getattr(candidate.node, "name", "<lambda>") == code.co_name:
-            compiled = compile_like(code, candidate.node, candidate.owner)
-            if _has_pytest_asserts(code) or list(_meaning(compiled)) == list(_meaning(code)):
-                return candidate._replace(node=copy.deepcopy(candidate.node))
-    raise NoSourceError(code.co_qualname, "its source is not the code that is running, as after an edit to its file")
+    named = [each for each in on_line if getattr(each.node, "name", "<lambda>") == code.co_name]
+    alike = [each for each in named if _means_the_same(compile_like(code, each.node, each.owner), code)]
+    if not alike and len(named) == 1:
+        whole = _compile(text, code.co_filename)
+        alike = named if _has_pytest_asserts(code) or code in nested_code(whole) else []
+    if not alike:
+        raise NoSourceError(code.co_qualname, "its source is not the code that is running (was the file edited?)")
+    return alike[0]._replace(node=copy.deepcopy(alike[0].node))
+
+
+def _means_the_same(a: CodeType, b: CodeType) -> bool:
+    return list(_meaning(a)) == list(_meaning(b))
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of every function and class inside it."""
+    yield code
+    for inner in _inner(code):
+        yield from nested_code(inner)
 
 
 def _has_pytest_asserts(code: CodeType) -> bool:
     """pytest compiles `assert` to code of its own, which means the same."""
-    return "@pytest_ar" in code.co_names or any(map(_has_pytest_asserts, _inner(code)))
+    return any("@pytest_ar" in each.co_names for each in nested_code(code))
 
 
 def _inner(code: CodeType) -> list[CodeType]:
@@ -109,8 +125,7 @@ def define(name: str, parameters: Sequence[str], body: list[ast.stmt]) -> ast.Fu
 def compile_first(statement: ast.stmt, filename: str, flags: int = 0) -> CodeType:
     """The code of a function or class statement."""
     module = ast.fix_missing_locations(ast.Module([statement], []))
-    with warnings.catch_warnings(action="ignore"):
-        return _inner(compile(module, filename, "exec", flags, dont_inherit=True))[0]
+    return _inner(_compile(module, filename, flags))[0]
 
 
 def compile_like(code: CodeType, node: Function, owner: str | None, extra: Sequence[str] = ()) -> CodeType:

@@ -42,7 +42,7 @@ class Link(NamedTuple):
     def receiver(self) -> ast.expr:
         if self.is_function:
             return self.node.args[0] if self.node.args else self.node.keywords[0].value
-        return self.node.func.value if isinstance(self.node, ast.Call) else self.node.value
+        return getattr(self.node, "func", self.node).value
 
     def changed(self, receiver: ast.expr, change: Callable[[ast.expr], ast.expr] = lambda atom: atom) -> Link:
         """This link on another receiver, with `change` applied to each atom of its arguments in Python's order."""

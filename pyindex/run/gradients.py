@@ -76,10 +76,15 @@ class Linear:
 
 
 def _keep(ctx: Any, linear: Linear, indices: Sequence[torch.Tensor]) -> None:
-    ctx.linear = linear
+    ctx.linear, ctx.has_indices = linear, bool(indices)
     if any(ctx.needs_input_grad):
         ctx.save_for_backward(*indices)
     ctx.save_for_forward(*indices)
+
+
+def _kept(ctx: Any) -> tuple[torch.Tensor, ...]:
+    """As in torch, a step that saves nothing may be differentiated again after its graph was freed."""
+    return ctx.saved_tensors if ctx.has_indices else ()
 
 
 class _Read(torch.autograd.Function):
@@ -90,12 +95,12 @@ class _Read(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> Any:
-        indices = ctx.saved_tensors
+        indices = _kept(ctx)
         return None, None, ctx.linear.transpose(grads[0], indices), *[None] * len(indices)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: torch.Tensor) -> Any:
-        return ctx.linear.read(tangents[2], ctx.saved_tensors)
+        return ctx.linear.read(tangents[2], _kept(ctx))
 
 
 class _Transpose(torch.autograd.Function):
@@ -107,12 +112,12 @@ class _Transpose(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> Any:
-        indices = ctx.saved_tensors
+        indices = _kept(ctx)
         return None, ctx.linear.read(grads[0], indices), *[None] * len(indices)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: torch.Tensor) -> Any:
-        return ctx.linear.transpose(tangents[1], ctx.saved_tensors)
+        return ctx.linear.transpose(tangents[1], _kept(ctx))
 
 
 def gather(chain: Chain) -> torch.Tensor:
@@ -137,7 +142,7 @@ class _Write(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> Any:
-        indices, (grad,) = ctx.saved_tensors, grads
+        indices, (grad,) = _kept(ctx), grads
         of_target = of_value = None
         if ctx.needs_input_grad[0]:
             of_target = grad * ctx.shares[0] if ctx.shares else grad
@@ -159,7 +164,7 @@ class _Write(torch.autograd.Function):
 
 
 def _write_derivative(ctx: Any, target: torch.Tensor, value: torch.Tensor, reduce: str | None) -> torch.Tensor:
-    chain = ctx.linear.chain(target, ctx.saved_tensors)
+    chain = ctx.linear.chain(target, _kept(ctx))
     if private.is_plain(target) and private.is_plain(value):
         with backend(ctx.linear.backend):
             scatter(chain, value, reduce)

@@ -45,7 +45,8 @@ class TensorProtocols:
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = str(getattr(func, "__name__", "")), kwargs or {}
+        # Dynamo takes the name for a constant only once it has been formatted.
+        name, kwargs = f"{getattr(func, '__name__', '')}", kwargs or {}
         if isinstance(kwargs.get("out"), TensorProtocols):
             raise _refusal(f"{name}(out=)")
         if (_in_place(name) or kwargs.get("inplace")) and args and isinstance(args[0], TensorProtocols):

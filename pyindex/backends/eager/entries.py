@@ -12,7 +12,7 @@ from pyindex.errors import out_of_range
 from pyindex.parse.chain import Policy
 from pyindex.plan.values import HALF_TYPES
 
-_NATIVE = (
+NATIVE = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(*HALF_TYPES, torch.float32, torch.float64, torch.complex64, torch.complex128),
 )
@@ -33,7 +33,7 @@ def moved(move: Callable[..., torch.Tensor], *tensors: torch.Tensor) -> torch.Te
     if dtype.itemsize < (8 if dtype.is_complex else 4) and tensors[0].requires_grad and torch.is_grad_enabled():
         wide = torch.complex64 if dtype.is_complex else torch.float32
         return move(*[tensor.to(wide) for tensor in tensors]).to(dtype)
-    if dtype in _NATIVE or tensors[0].is_quantized:
+    if dtype in NATIVE or tensors[0].is_quantized:
         return move(*tensors)
     return move(*[tensor.resolve_conj().resolve_neg().view(_WORDS[dtype.itemsize]) for tensor in tensors]).view(dtype)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from pyindex import private
-from pyindex.backends.eager.entries import moved
+from pyindex.backends.eager.entries import NATIVE, moved
 from pyindex.backends.eager.reads import replay
 from pyindex.parse.chain import Chain, Policy, moves_of
 from pyindex.plan.values import accumulator
@@ -37,13 +37,35 @@ def put(chain: Chain, value: torch.Tensor, reduce: str | None) -> None:
     while value.dim() > at.dim() and value.shape[0] == 1:
         value = value[0]
     value, at = value.expand(at.shape).reshape(-1), at.reshape(-1)
-    old = moved(lambda words: torch.cat([words.reshape(-1), words.new_zeros(1)]), source)
-    new = (
-        moved(lambda old, value: _last_wins(old, at, value), old, value)
-        if not reduce
-        else _reduced(old, at, value, reduce)
-    )
-    source.copy_(new[:-1].view(source.shape))
+    if _is_sparse(chain, at, value):
+        # Duplicates share a slot, so they all write the same result.
+        ranked = at.sort().values
+        slot = torch.searchsorted(ranked, at)
+        new = _updated(source[_coordinates(ranked, source.shape)], slot, value, reduce)
+        source.index_put_(_coordinates(at, source.shape), new[slot])
+    else:
+        old = moved(lambda words: torch.cat([words.reshape(-1), words.new_zeros(1)]), source)
+        source.copy_(_updated(old, at, value, reduce)[:-1].view(source.shape))
+
+
+def _is_sparse(chain: Chain, at: torch.Tensor, value: torch.Tensor) -> bool:
+    """Whether a compiled graph should touch only the elements written. Gradients and dropped writes need the rest."""
+    source = chain.source
+    if not torch.compiler.is_compiling() or private.under_transform() or source.requires_grad or value.requires_grad:
+        return False
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    return chain.policy.mode != "fill" and source.dtype in NATIVE and guard_or_false(at.numel() * 16 < source.numel())
+
+
+def _coordinates(at: torch.Tensor, shape: Sequence[int]) -> tuple[torch.Tensor, ...]:
+    return tuple([at // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape)])
+
+
+def _updated(old: torch.Tensor, at: torch.Tensor, value: torch.Tensor, reduce: str | None) -> torch.Tensor:
+    if reduce:
+        return _reduced(old, at, value, reduce)
+    return moved(lambda old, value: _last_wins(old, at, value), old, value)
 
 
 def _last_wins(old: torch.Tensor, at: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
@@ -64,5 +86,5 @@ def _reduced(old: torch.Tensor, at: torch.Tensor, value: torch.Tensor, reduce: s
         flip = 0 if reduce == "sum" else torch.iinfo(signed).min
         return (_reduced(old.view(signed) ^ flip, at, value.view(signed) ^ flip, reduce) ^ flip).view(old.dtype)
     if old.dtype == torch.complex32:
-        return _reduced(old.cfloat(), at, value.cfloat(), reduce).to(old.dtype)
+        return _reduced(old.to(torch.complex64), at, value.to(torch.complex64), reduce).to(old.dtype)
     return old.index_put((at,), value, accumulate=True) if reduce == "sum" else old.scatter_reduce(0, at, value, reduce)
