@@ -22,7 +22,7 @@ from bench.pattern import READS, WRITES
 from bench.stand_in import forget_plans, stand_in
 from bench.tables import Table
 from pyindex.backends import cpu, triton
-from pyindex.backends.triton import targets
+from pyindex.backends.triton import runtime, targets
 from pyindex.backends.triton.runtime import Kernel
 from pyindex.backends.triton.tiling import THREADS
 from pyindex.host.trace import Trace
@@ -75,20 +75,30 @@ def _facts(kernel: Kernel, target: str) -> list[str]:
 
 
 def _code_rows(chosen: Sequence[Case], options: argparse.Namespace) -> Iterator[list[str]]:
+    """A case that runs the same kernels as the one before is left out."""
+    before: list[Kernel] = []
     for case in chosen:
-        for number, kernel in enumerate(kernels_of(case, options.scale)):
+        kernels = kernels_of(case, options.scale)
+        for number, kernel in enumerate([] if kernels == before else kernels):
             if options.source:
                 print(f"# {case.name}\n{kernel.source}")
             name = re.findall(r"def pyindex_(\w+)", kernel.source)[0]
             yield ["" if number else case.name, name, *_facts(kernel, options.target)]
+        before = kernels
+
+
+def _seconds(call: Callable[[], Any]) -> float:
+    return min(timeit.repeat(call, number=20, repeat=100)) / 20
 
 
 def _host_rows(chosen: Sequence[Case], target: str) -> Iterator[list[str]]:
     for case in chosen:
         call = _call(case, scale=0.001)
-        with stand_in(target, runs=False):
+        with stand_in(target, runs=False) as driver:
             call()
-            yield [case.name, f"{min(timeit.repeat(call, number=100, repeat=20)) * 1e4:.1f}"]
+            kernel, options = driver.loaded[-1].fn, runtime._options("cuda")
+            dispatch = partial(kernel[(1,)], *[0] * len(kernel.params), **options)
+            yield [case.name, *(f"{_seconds(each) * 1e6:.1f}" for each in (call, dispatch))]
 
 
 def main() -> None:
@@ -101,14 +111,15 @@ def main() -> None:
     options = parser.parse_args()
     header = ["case", "kernel", "loads", "stores", "registers", "spills", "shared", "divisions", "instructions"]
     groups: dict[str, list[Case]] = {}
-    for case in [*cases.CASES, *ragged.CASES]:
+    for case in cases.CASES:
         named = not options.names or any(name in f"{case.group} {case.name}" for name in options.names)
         if named and cases.SKEWED not in case.name and case.group != cases.CALLS:
             groups.setdefault(case.group, []).append(case)
     tables = [Table(group.capitalize(), header, list(_code_rows(groups[group], options))) for group in groups]
     timed = [*groups.get(READS, ()), *groups.get(WRITES, ())]
     note = "A whole call on small CPU tensors, up to the driver's own launch."
-    tables.append(Table("The host's share", ["case", "µs"], list(_host_rows(timed, options.target)), [note]))
+    header = ["case", "call, µs", "of which in Triton"]
+    tables.append(Table("The host's share", header, list(_host_rows(timed, options.target)), [note]))
     for table in tables:
         print(table.markdown()) if options.markdown else table.show(Console())
 

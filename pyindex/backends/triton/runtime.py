@@ -18,17 +18,22 @@ from pyindex import private
 from pyindex.backends.common import Arguments, KernelCache, count_launch, describe_checks, report
 from pyindex.backends.triton import library, targets
 from pyindex.backends.triton.kernel import KernelPrinter
-from pyindex.backends.triton.tiling import THREADS, tile
+from pyindex.backends.triton.tiling import THREADS, WARP, tile
 from pyindex.errors import BackendError
 from pyindex.host.sym import Int
 from pyindex.host.trace import Handle, Trace
 from pyindex.plan.expr import walk
 from pyindex.plan.transfer import Transfer
 
-#: Triton drops device asserts without `debug`, and with it would assert on every integer operation too.
-OPTIONS = {"num_warps": THREADS // 32, "debug": True, "sanitize_overflow": False}
 _FILE = "<pyindex kernel>"
 _NO_FAILURE = 2**63 - 1
+
+
+def _options(backend: str) -> dict[str, Any]:
+    # Triton drops device asserts without `debug`, and with it would assert on every integer operation too.
+    common = {"num_warps": THREADS // WARP, "debug": True, "sanitize_overflow": False, "enable_fp_fusion": False}
+    # Given no limit, ptxas guesses a low one, and spills to meet it.
+    return {**common, "maxnreg": 168} if backend == "cuda" else common
 
 
 def _build(source: str) -> Any:
@@ -69,8 +74,8 @@ class Kernel(NamedTuple):
 
     def binary_for(self, target: str) -> Any:
         with _compiling():
-            kernel = _build(self.source)
-            return private.triton_compile(kernel, targets.TARGETS[target], [0] * len(kernel.params), dict(OPTIONS))
+            kernel, gpu = _build(self.source), targets.TARGETS[target]
+            return private.triton_compile(kernel, gpu, [0] * len(kernel.params), _options(gpu[0]))
 
     def compile_for(self, target: str) -> targets.Compiled:
         return targets.describe(self.binary_for(target))
@@ -85,9 +90,9 @@ def _interpret(kernel: Any, programs: int, *args: int) -> None:
         private.triton_interpret(kernel.fn, programs, args)
 
 
-def _launch_on(device: int, kernel: Any, programs: int, *args: int) -> None:
+def _launch_on(device: int, kernel: Any, options: dict[str, Any], programs: int, *args: int) -> None:
     with torch.cuda.device(device):
-        kernel[(programs,)](*args, **OPTIONS)
+        kernel[(programs,)](*args, **options)
 
 
 def _empty_report(device: torch.device) -> torch.Tensor:
@@ -135,13 +140,14 @@ class Launcher:
         # Loading now keeps it under the lock, and ahead of the first of several kernels that write.
         with _compiling(), torch.cuda.device(self.device.index):
             kernel = _loaded[source] = _loaded.get(source) or kernels[source]
-            private.triton_load(kernel, len(args), OPTIONS)
+            options = _options(triton.runtime.driver.active.get_current_target().backend)
+            private.triton_load(kernel, len(args), options)
         # Triton launches on the current device, and on its current stream.
         if torch.cuda.device_count() > 1 and not trace.test(
             f"{trace.reference(torch.cuda.current_device)}() == {self.device.index}",
             torch.cuda.current_device() == self.device.index,
         ):
-            trace.call(_launch_on, self.device.index, kernel, programs, *args)
+            trace.call(_launch_on, self.device.index, kernel, options, programs, *args)
         else:
-            texts = [*map(trace.text, args), *(f"{name}={value}" for name, value in OPTIONS.items())]
+            texts = [*map(trace.text, args), *(f"{name}={value}" for name, value in options.items())]
             trace.act(f"{trace.reference(kernel)}[{trace.text((programs,))}]({', '.join(texts)})")
