@@ -43,7 +43,7 @@ class Driver:
         self.loaded: list[Any] = []
         self.utils = types.SimpleNamespace(
             load_binary=lambda *args: (object(), object(), 0, 0, 1024),
-            get_device_properties=lambda device: {"max_shared_mem": 48 * 1024},
+            get_device_properties=lambda device: {"max_shared_mem": 227 * 1024},
         )
 
     @property

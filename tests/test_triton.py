@@ -52,7 +52,7 @@ def test_tiles_with_64_bit_offsets(name, wide_integers):
 @pytest.mark.parametrize("name", ["columns", "rows then columns", "odd rows", "transpose"])
 def test_tiles_of_gradients(name):
     x, chain = TILED[name](DEVICE)
-    ours, theirs = (x.float().requires_grad_() for _ in "ab")
+    ours, theirs = (x.to(torch.float32, copy=True).requires_grad_() for _ in "ab")
     weight = data(chain(x).shape, torch.float32, DEVICE)
     chain(px.view(ours)).get().backward(weight)
     chain(theirs).backward(weight)

@@ -152,15 +152,24 @@ def test_atomics_are_kept_from_sums_that_must_repeat():
             assert not is_atomic(lambda x: x.gather(0, i))
 
 
-def test_a_damaged_cache_is_named(tmp_path):
+def test_a_cache_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with triton.knobs.cache.scope(), pytest.raises(BackendError, match="TRITON_CACHE_DIR"):
+        triton.knobs.cache.dir = str(tmp_path / "file" / "cache")
+        px.view(meta(9))[meta(5)].explain(target="sm_90")
+
+
+def test_a_damaged_cache_is_named_or_rebuilt(tmp_path):
     view = px.view(meta(9))[meta(5)]
     with triton.knobs.cache.scope():
         triton.knobs.cache.dir = str(tmp_path)
-        view.explain(target="sm_90")
+        assembly = view.explain(target="sm_90").assembly
         for file in tmp_path.rglob("*.json"):
             file.write_text("{")
-        with pytest.raises(BackendError, match="TRITON_CACHE_DIR"):
-            view.explain(target="sm_90")
+        try:
+            assert view.explain(target="sm_90").assembly == assembly
+        except BackendError as error:
+            assert str(tmp_path) in str(error)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

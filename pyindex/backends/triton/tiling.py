@@ -20,7 +20,7 @@ from pyindex.schedule.nest import Dependence
 
 WARP = 32
 THREADS = 4 * WARP
-#: With fewer points than this, a structure has two kernels at most: with whole vectors, and with none.
+#: With fewer points than this, a kernel is flat, and has whole vectors or none.
 TUNED_POINTS = 1 << 16
 
 
