@@ -182,7 +182,8 @@ class AddressMap:
         mode, negative = self.policy.mode, apply("less", entry, 0)
         # A uint64 entry of 2**63 or more looks negative here, and is too large.
         huge = dtype == torch.uint64
-        position = select(negative, entry + size, entry) if from_end and dtype.is_signed and mode != "k2" else entry
+        from_end = from_end and dtype.is_signed and mode != "k2"
+        position = select(negative, entry + size, entry) if from_end else entry
         if mode == "wrap":
             rest = apply("rem", entry, size)
             if huge:
@@ -194,7 +195,9 @@ class AddressMap:
             return apply("offset", apply("min", position, size - 1))
         inside = apply("inside", position, size)
         if mode in ("raise", "check"):
-            self.checks.append(check(position, inside, entry, Bound(number, size, self.place, mode == "check")))
+            self.checks.append(
+                check(position, inside, entry, Bound(number, size, self.place, mode == "check", from_end))
+            )
             return self.checks[-1]
         if mode == "k2":
             self.checks.append(self._only_minus_one(entry, size, number))

@@ -67,6 +67,8 @@ class Bound(NamedTuple):
     size: Int
     place: str
     sync: bool
+    #: Whether the position is the entry, plus the size if the entry is negative.
+    from_end: bool = False
 
 
 def word_kind(dtype: torch.dtype) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
-from pyindex.host.sym import Int, is_const
-from pyindex.plan.expr import Axis, Expr, as_expr, terms_of, walk
+from pyindex.host.sym import Int, ceil_div, is_const
+from pyindex.plan.expr import Axis, Expr, apply, as_expr, terms_of, walk
 from pyindex.plan.transfer import Transfer
 
 
@@ -39,12 +39,26 @@ def simplify(transfer: Transfer) -> Transfer:
     return _merged(_contiguous_last(transfer, fixed), fixed)
 
 
+def innermost(transfer: Transfer, *axes: Axis) -> Transfer:
+    """The transfer with these loops last, in this order."""
+    return dataclasses.replace(transfer, axes=(*(other for other in transfer.axes if other not in axes), *axes))
+
+
+def split(transfer: Transfer, axis: Axis, size: Int) -> tuple[Transfer, Axis, Axis]:
+    """One loop as two: blocks, and the `size` points of each. The last block overlaps the one before, so the axis must
+    be at least that long, and running a point twice must do no harm."""
+    blocks, points = Axis(ceil_div(axis.extent, size)), Axis(size)
+    at = transfer.axes.index(axis)
+    axes = (*transfer.axes[:at], blocks, points, *transfer.axes[at + 1 :])
+    return transfer.rewritten(axes, {axis: apply("min", blocks * size, axis.extent - size) + points}), blocks, points
+
+
 def _contiguous_last(transfer: Transfer, fixed: int) -> Transfer:
     """Loop innermost along the target's memory. An owned axis may move: points that differ in it never collide."""
     terms = terms_of(transfer.address)[0]
     for axis in transfer.axes[fixed:]:
         if axis.owned and any(is_const(terms.get(axis, 0), unit) for unit in (1, -1)):
-            return dataclasses.replace(transfer, axes=(*(other for other in transfer.axes if other is not axis), axis))
+            return innermost(transfer, axis)
     return transfer
 
 

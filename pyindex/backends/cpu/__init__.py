@@ -9,7 +9,6 @@ import torch
 from pyindex.backends.common import Arguments, count_launch, describe_checks, report
 from pyindex.backends.cpu import jit
 from pyindex.backends.cpu.loops import NestPrinter
-from pyindex.backends.cpu.prefetch import find_prefetches
 from pyindex.backends.cpu.schedule import TUNED_POINTS, choose_style, find_runs
 from pyindex.backends.cpu.sharing import SUM_CHUNKS, Loop, Sharing, share
 from pyindex.host.trace import Handle, Trace
@@ -56,7 +55,7 @@ def launch(trace: Trace, transfer: Transfer, device: torch.device) -> None:
     large = tuned and transfer.size * cost >= PARALLEL_BYTES
     sharing = share(transfer, style, depends, large, may_skip=not runs)
     sharing = _with_runs(sharing, run, *runs) if runs else sharing
-    prefetches = find_prefetches(transfer, depends) if tuned and not runs and style.name != "tile" else []
+    prefetches = tuned and not runs and style.name != "tile"
     arguments = Arguments(trace)
     printer = NestPrinter(transfer, style, sharing, prefetches, arguments, depends)
     source = printer.source()

@@ -109,7 +109,10 @@ class Printer:
             case "select":
                 return ir.select(*args)
             case "check":
-                ir.leave_unless(args[1], point.escape or self._failure(expr, args[2]))
+                failure = point.escape or self._failure(expr, args[2])
+                if expr.info.from_end:
+                    return self._from_either_end(args[2], self.integer(expr.info.size), failure)
+                ir.leave_unless(ir.expected(args[1]), failure)
             case "search":
                 return self._search(expr.info, *args)
         return args[0]
@@ -124,6 +127,19 @@ class Printer:
             term = term if is_const(factor, 1) else self.ir.binary("mul", term, self.integer(factor))
             total = term if total.name == "0" else self.ir.binary("add", total, term)
         return total
+
+    def _from_either_end(self, entry: Value, size: Value, failure: str) -> Value:
+        """Negative entries are rare, so they take a branch, and the usual entry costs one comparison."""
+        ir = self.ir
+        slot, negative = ir.variable("i64"), ir.name("negative")
+        with ir.block() as done:
+            ir.store(entry, slot)
+            ir.do(f"br {ir.expected(ir.binary('icmp ult', entry, size))}, label %{done}, label %{negative}")
+            ir.start(negative)
+            position = ir.binary("add", entry, size)
+            ir.store(position, slot)
+            ir.leave_unless(ir.binary("icmp ult", position, size), failure)
+        return ir.load(slot, "i64")
 
     def _failure(self, check: Expr, entry: Value) -> str:
         if check not in self.checks:

@@ -102,6 +102,10 @@ class Builder:
         self.declarations[f"declare void @{function}({', '.join(arg.type for arg in args)})"] = None
         self.do(f"call void @{function}({', '.join(map(str, args))})")
 
+    def expected(self, flag: Value) -> Value:
+        self.declarations["declare i1 @llvm.expect.i1(i1, i1)"] = None
+        return self.let(f"call i1 @llvm.expect.i1({flag}, i1 true)", "i1")
+
     def leave_unless(self, flag: Value, label: str) -> None:
         rest = self.name("then")
         self.do(f"br {flag}, label %{rest}, label %{label}")

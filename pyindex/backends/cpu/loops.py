@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 from pyindex.backends.common import Arguments
 from pyindex.backends.cpu import words
 from pyindex.backends.cpu.exprs import Point, Printer
 from pyindex.backends.cpu.ir import Builder, Value
-from pyindex.backends.cpu.prefetch import LINE, Prefetch
+from pyindex.backends.cpu.prefetch import Prefetcher
 from pyindex.backends.cpu.schedule import Style
 from pyindex.backends.cpu.sharing import FIRST, STOP, Loop, Sharing
-from pyindex.plan.expr import Expr, walk, word_bytes
+from pyindex.plan.expr import walk
 from pyindex.plan.transfer import Transfer
 from pyindex.schedule.nest import Dependence
 
@@ -28,24 +28,24 @@ class NestPrinter:
         transfer: Transfer,
         style: Style,
         sharing: Sharing,
-        prefetches: Sequence[Prefetch],
+        prefetches: bool,
         arguments: Arguments,
         depends: Dependence,
     ) -> None:
         self.transfer = transfer
         self.style = style
         self.sharing = sharing
-        self.prefetches = prefetches
         self.depends = depends
         self.checks = list(transfer.checks)
         self.value = Printer(arguments, depends, self.checks)
         self.ir = self.value.ir
+        self.prefetch = Prefetcher(transfer, style, sharing, self.value, prefetches)
         self.kind = transfer.value.kind
         self._exprs = walk(transfer.roots)
 
     def source(self) -> str:
         ir = self.ir
-        self._nest(0, [Point({FIRST: Value("%first"), STOP: Value("%stop")})])
+        self._nest(0, Point({FIRST: Value("%first"), STOP: Value("%stop")}))
         parameters = []
         for position, name in enumerate(self.value.arguments.values):
             parameters.append(f"  %{name}.at = getelementptr i64, ptr %args, i64 {position}")
@@ -64,64 +64,47 @@ class NestPrinter:
             ir.store(words.combine(ir, "sum", self.transfer.dtype, ir.load(target, self.kind), carried), target)
         return ["define void @settle(ptr %report) nounwind {", *ir.lines, "  ret void", "}"]
 
-    def _nest(self, level: int, points: list[Point]) -> None:
-        """The loops from `level` in, for several points of the outer ones at once."""
-        ir, style, owns = self.ir, self.style, self.sharing.owns
-        bound = points[0].values.keys()
-        decides = owns is not None and self.depends(owns) <= bound
-        with ir.when(self.value(owns, points[0])) if owns and decides else nullcontext():
+    def _nest(self, level: int, point: Point) -> None:
+        """The loops from `level` in."""
+        ir, style, owns, bound = self.ir, self.style, self.sharing.owns, point.values.keys()
+        with ir.when(self.value(owns, point)) if owns and self.depends(owns) <= bound else nullcontext():
             for expr in self._exprs:
-                if self.depends(expr) <= bound and points[0].vector not in self.depends(expr):
-                    for point in points:
-                        self.value(expr, point)
+                if self.depends(expr) <= bound:
+                    self.value(expr, point)
             loop, left = self.sharing.loops[level], len(self.sharing.loops) - level
-            start, stop = self.value(loop.start, points[0]), self.value(loop.stop, points[0])
-            if left == 1:
-                return getattr(self, f"_{style.name}")(loop, start, stop, points)
-            (point,) = points
-            if left == 2 and style.name == "tile":
-                with ir.loop(start, stop, style.rows) as i:
-                    at = ir.minimum(i, self.value.integer(loop.axis.extent - style.rows))
-                    return self._nest(level + 1, [point.at(loop.axis, at, style.rows)])
-            if left == 2 and style.rows > 1:
-                with ir.loop(start, ir.binary("sub", stop, style.rows - 1), style.rows) as start:
-                    self._nest(level + 1, [point.at(loop.axis, ir.binary("add", start, k)) for k in range(style.rows)])
-            with ir.loop(start, stop) as i:
-                self._prefetch(level, point, i)
-                self._nest(level + 1, [point.at(loop.axis, i)])
+            start, stop = self.value(loop.start, point), self.value(loop.stop, point)
+            if left == max(style.unlooped, 1):
+                return getattr(self, f"_{style.name}")(loop, start, stop, point)
+            unroll = style.unroll if left == 2 and style.name == "short" else 1
+            for steps in self._steps(start, stop, unroll):
+                for i in steps:
+                    self.prefetch.jumps(level, point, i)
+                    self._nest(level + 1, point.at(loop.axis, i))
 
-    def _prefetch(self, level: int, point: Point, i: Value) -> None:
-        ir, (loop, *inner) = self.ir, self.sharing.loops[level:]
-        for fetch in self.prefetches:
-            if fetch.axis is not loop.axis:
-                continue
-            with ir.block() as skip:
-                later = ir.binary("add", i, self.value.integer(fetch.distance))
-                ir.leave_unless(ir.binary("icmp slt", later, self.value.integer(loop.axis.extent)), skip)
-                ahead = point.at(loop.axis, later)._replace(escape=skip)
-                for each in inner:
-                    ahead = ahead.at(each.axis, self.value(each.start, ahead))
-                first = self.value.pointer(fetch.operand, fetch.kind, self.value(fetch.address, ahead))
-                if self.sharing.owns is not None:
-                    first = ir.select(self.value(self.sharing.owns, ahead), first, _REPORT) if fetch.write else first
-                offsets: list[Value | int] = list(range(0, fetch.lines * LINE, LINE))
-                if not isinstance(fetch.length, int) or fetch.length > word_bytes(fetch.kind):
-                    offsets.append(self.value.integer(fetch.length - 1))
-                for offset in offsets:
-                    options = (Value(str(option), "i32") for option in (int(fetch.write), 3, 1))
-                    ir.call("llvm.prefetch.p0", ir.offset(first, "i8", offset), *options)
+    def _steps(self, start: Value, stop: Value, unroll: int) -> Iterator[list[Value]]:
+        """Enters a loop of `unroll` steps at a time, and then one over the rest. Gives the steps of each body."""
+        ir = self.ir
+        if unroll > 1:
+            with ir.loop(start, ir.binary("sub", stop, unroll - 1), unroll) as start:
+                yield [ir.binary("add nuw nsw", start, step) for step in range(unroll)]
+        with ir.loop(start, stop) as i:
+            yield [i]
 
     def _target(self, point: Point) -> Value:
         assert self.transfer.target is not None
         return self.value.pointer(self.transfer.target, self.kind, self.value(self.transfer.address, point))
 
+    def _checked_value(self, point: Point) -> Value:
+        for check in self.transfer.checks:
+            self.value(check, point)
+        return self.ir.splat(self.value(self.transfer.value, point), point.lanes)
+
     def _statement(self, point: Point, pointer: Value | None = None) -> None:
         ir, transfer, lanes = self.ir, self.transfer, point.lanes
-        for check in transfer.checks:
-            self.value(check, point)
+        value = self._checked_value(point)
         if transfer.target is None:
             return
-        value, pointer = ir.splat(self.value(transfer.value, point), lanes), pointer or self._target(point)
+        pointer = pointer or self._target(point)
         valid = self.value(transfer.valid, point) if transfer.valid else None
         with ir.when(valid) if valid and valid.lanes == 1 else nullcontext():
             if transfer.reduce:
@@ -131,14 +114,43 @@ class NestPrinter:
             else:
                 ir.store(value, pointer)
 
-    def _scalar(self, loop: Loop, start: Value, stop: Value, points: list[Point], pointer: Value | None = None) -> None:
-        with self.ir.loop(start, stop) as i:
-            for point in points:
-                self._prefetch(len(self.sharing.loops) - 1, point, i)
-                self._statement(point.at(loop.axis, i), pointer)
+    def _scalar(self, loop: Loop, start: Value, stop: Value, point: Point, pointer: Value | None = None) -> None:
+        sweeps = list(self.prefetch.sweeps(point))
+        with self._hot_sums(loop, point) as redirected:
+            for steps in self._steps(start, stop, self.style.unroll):
+                if len(steps) > 1:
+                    self.prefetch.sweep(sweeps, steps[0], len(steps))
+                for step, i in enumerate(steps):
+                    self.prefetch.jumps(len(self.sharing.loops) - 1, point, i)
+                    here = point.at(loop.axis, i)
+                    self._statement(here, pointer or redirected(here, step))
 
-    def _fold(self, loop: Loop, start: Value, stop: Value, points: list[Point]) -> None:
-        ir, (point,), carries = self.ir, points, self.sharing.carries
+    @contextmanager
+    def _hot_sums(self, loop: Loop, point: Point) -> Iterator[Callable[[Point, int], Value | None]]:
+        """Sums into one word wait for each other. So guess the commonest word from three samples, and give each
+        unrolled step a sum of its own for it."""
+        ir, transfer, axis, unroll = self.ir, self.transfer, loop.axis, self.style.unroll
+        if not transfer.repeatable or transfer.reduce != "sum" or axis.owned or unroll == 1 or axis.extent < 128:
+            yield lambda point, step: None
+            return
+        a, b, c = (self._target(point.at(axis, self.value.integer(axis.extent * k // 4))) for k in (1, 2, 3))
+        hot, sums = ir.select(ir.binary("icmp eq", a, b), a, c), ir.variable(f"[{unroll} x {self.kind}]")
+        ir.store(Value("zeroinitializer", self.kind, unroll), sums)
+
+        def redirected(here: Point, step: int) -> Value:
+            target = self._target(here)
+            return ir.select(ir.binary("icmp eq", target, hot), ir.offset(sums, self.kind, step), target)
+
+        yield redirected
+        total = ir.load(hot, self.kind)
+        for step in range(unroll):
+            total = words.combine(
+                ir, "sum", transfer.dtype, total, ir.load(ir.offset(sums, self.kind, step), self.kind)
+            )
+        ir.store(total, hot)
+
+    def _fold(self, loop: Loop, start: Value, stop: Value, point: Point) -> None:
+        ir, carries = self.ir, self.sharing.carries
         with ir.when(ir.binary("icmp slt", start, stop)):
             total, target = ir.variable(self.kind), self._target(point)
             if carries is not None:
@@ -146,17 +158,18 @@ class NestPrinter:
                     ir.store(target, ir.offset(_REPORT, "i64", 1))
                 target = ir.select(self.value(carries, point), ir.offset(_REPORT, "i64", 2), target)
             ir.store(ir.load(target, self.kind), total)
-            self._scalar(loop, start, stop, points, total)
+            self._scalar(loop, start, stop, point, total)
             ir.store(ir.load(total, self.kind), target)
 
-    def _vector(self, loop: Loop, start: Value, stop: Value, points: list[Point]) -> None:
-        ir, (point,), widest = self.ir, points, self.style.lanes
+    def _vector(self, loop: Loop, start: Value, stop: Value, point: Point) -> None:
+        ir, widest, sweeps = self.ir, self.style.lanes, list(self.prefetch.sweeps(point))
         widths = [widest >> shift for shift in range(widest.bit_length())]
         count = ir.binary("sub", stop, start)
         if self.transfer.reduce:
             # Whole vectors, then one for each bit of the rest.
             with ir.when(ir.binary("icmp sgt", count, 0)):
                 with ir.loop(start, ir.binary("sub", stop, widest - 1), widest) as i:
+                    self.prefetch.sweep(sweeps, i, widest)
                     self._statement(point.at(loop.axis, i, widest))
                 with ir.when(ir.binary("icmp slt", i, stop)):
                     for lanes in widths[1:]:
@@ -178,26 +191,24 @@ class NestPrinter:
                     last = ir.binary("sub", stop, lanes)
                     if lanes == widest:
                         with ir.loop(start, last, lanes) as i:
+                            self.prefetch.sweep(sweeps, i, lanes)
                             self._statement(point.at(loop.axis, i, lanes))
                     elif lanes > 1:
                         self._statement(point.at(loop.axis, start, lanes))
                     self._statement(point.at(loop.axis, last, lanes))
                     ir.leave_unless(Value("false", "i1"), done)
 
-    def _tile(self, loop: Loop, start: Value, stop: Value, points: list[Point]) -> None:
-        ir, (point,), lanes, rows = self.ir, points, self.style.lanes, self.style.rows
-        across: Expr = self.sharing.loops[-2].axis
-        with ir.loop(start, stop, lanes) as i:
-            at = ir.minimum(i, self.value.integer(loop.axis.extent - lanes))
-            vectors = []
-            for lane in range(lanes):
-                column = point.at(loop.axis, ir.binary("add", at, lane))
-                for check in self.transfer.checks:
-                    self.value(check, column)
-                vectors.append(ir.splat(self.value(self.transfer.value, column), rows))
-            for row, vector in enumerate(_transposed(ir, vectors)):
-                corner = Point({**point.values, across: ir.binary("add", point.values[across], row), loop.axis: at})
-                ir.store(vector, self._target(corner))
+    def _short(self, loop: Loop, start: Value, stop: Value, point: Point) -> None:
+        lanes = self.style.lanes
+        self._statement(point.at(loop.axis, start, lanes))
+        if loop.axis.extent != lanes:
+            self._statement(point.at(loop.axis, self.ir.binary("sub", stop, lanes), lanes))
+
+    def _tile(self, loop: Loop, start: Value, stop: Value, point: Point) -> None:
+        (across, along), rows = self.transfer.axes[-2:], self.style.rows
+        columns = [point.at(across, start, rows).at(along, Value(str(lane))) for lane in range(self.style.lanes)]
+        for row, vector in enumerate(_transposed(self.ir, [self._checked_value(column) for column in columns])):
+            self.ir.store(vector, self._target(point.at(across, Value(str(row))).at(along, start)))
 
 
 def _transposed(ir: Builder, vectors: list[Value]) -> list[Value]:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import torch
 
-from pyindex.backends.cpu.prefetch import reads_rows_in_order
 from pyindex.backends.cpu.schedule import Style
 from pyindex.host.sym import Int, ceil_div, minimum, product
 from pyindex.plan import values
-from pyindex.plan.expr import Axis, Expr, apply, as_expr, both, load, select, substitute, word_bytes
+from pyindex.plan.expr import Axis, Expr, apply, as_expr, both, load, select, substitute, walk, word_bytes
 from pyindex.plan.transfer import Transfer
 from pyindex.schedule.nest import Dependence
 
@@ -67,6 +66,13 @@ def _by_one_loop(axes: tuple[Axis, ...], axis: Axis, piece: int) -> Sharing:
     return Sharing(loops, ceil_div(axis.extent, piece), 1)
 
 
+def reads_rows_in_order(transfer: Transfer) -> bool:
+    """Whether a ragged transfer finds its rows by their splits alone, with no index before them."""
+    addresses = [each.args[0] for each in transfer.loads()]
+    lookups = [expr.args[0] for expr in walk(addresses) if expr.op == "load"]
+    return not any(expr.op == "load" or expr is transfer.axes[1] for expr in walk(lookups))
+
+
 def _overrun(transfer: Transfer, style: Style, depends: Dependence, loop: Loop) -> tuple[Expr, Expr] | None:
     """Rows of random lengths defeat branch prediction. So a row is copied past its end, into words that the next rows
     of this chunk will write again, whenever the words read are inside their tensors."""
@@ -115,14 +121,14 @@ def share(transfer: Transfer, style: Style, depends: Dependence, large: bool, ma
     if not large:
         return _by_outer_loops(axes, 1, 0)
     count, tasks = 0, product(())
-    while count < len(axes) - (style.rows > 1) and axes[count].owned and tasks < ENOUGH_TASKS:
+    while count < len(axes) - style.unlooped and axes[count].owned and tasks < ENOUGH_TASKS:
         count, tasks = count + 1, tasks * axes[count].extent
-    if tasks >= 8 * style.rows:
-        return _by_outer_loops(axes, count, 4 if tasks >= 16 * style.rows**2 else 1)
+    if tasks >= 8:
+        return _by_outer_loops(axes, count, 4 if tasks >= 16 else 1)
     word = word_bytes(transfer.value.kind)
-    for position, axis in enumerate(axes):
+    for position, axis in enumerate(axes[: len(axes) - style.unlooped]):
         piece = PIECE_BYTES // word if position == len(axes) - 1 else 1
-        if axis.owned and axis.extent >= max(2 * piece, 8 * style.rows):
+        if axis.owned and axis.extent >= max(2 * piece, 8):
             return _by_one_loop(axes, axis, piece)
     return (may_skip and _by_owner(transfer, style, depends)) or _by_outer_loops(axes, max(count, 1), 1 if count else 0)
 
@@ -130,7 +136,7 @@ def share(transfer: Transfer, style: Style, depends: Dependence, large: bool, ma
 def _by_owner(transfer: Transfer, style: Style, depends: Dependence) -> Sharing | None:
     """Each thread reads every index, and writes the rows that fall in its own part of the target."""
     inner = transfer.axes[-1]
-    if style.name != "vector" or inner.extent * word_bytes(transfer.value.kind) < 64:
+    if style.name not in ("vector", "short") or inner.extent * word_bytes(transfer.value.kind) < 64:
         return None
     for coordinate in transfer.coordinates:
         if coordinate.op == "check" and inner not in depends(coordinate):
