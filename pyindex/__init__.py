@@ -5,16 +5,15 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pyindex import functional
 from pyindex.errors import BackendError, OutOfRangeError, StaleViewError
 from pyindex.state import backend, stats
-from pyindex.views import View, view
 
 if TYPE_CHECKING:
-    from pyindex import k2
+    from pyindex import functional, k2
     from pyindex.fusion import fuse, intercept
     from pyindex.ragged import Ragged, RaggedShape
     from pyindex.tools.bench import bench
+    from pyindex.views import View, view
 
 __all__ = [
     "BackendError",
@@ -34,12 +33,17 @@ __all__ = [
 ]
 
 #: Names whose modules load on first use, which keeps `import pyindex` quick.
-_LATE = {"fuse": "fusion", "intercept": "fusion", "Ragged": "ragged", "RaggedShape": "ragged", "bench": "tools.bench"}
+_LATE = {
+    **dict.fromkeys(("view", "View"), "views"),
+    **dict.fromkeys(("fuse", "intercept"), "fusion"),
+    **dict.fromkeys(("Ragged", "RaggedShape"), "ragged"),
+    "bench": "tools.bench",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "k2":
-        return importlib.import_module("pyindex.k2")
+    if name in ("functional", "k2"):
+        return importlib.import_module(f"pyindex.{name}")
     if name not in _LATE:
         raise AttributeError(f"module 'pyindex' has no attribute {name!r}")
     globals()[name] = value = getattr(importlib.import_module(f"pyindex.{_LATE[name]}"), name)

@@ -28,6 +28,7 @@ increment_versions: Callable[..., None] = torch._C._increment_version
 is_tracing: Callable[[], bool] = torch._C._is_tracing
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_MODE_KEYS = tuple(torch._C._TorchDispatchModeKey.__members__.values())
 _PLAIN_KEYS = re.compile(
     r"CPU|CUDA|Meta|ADInplaceOrView|BackendSelect|Conjugate|Negative|Auto(grad|cast)(CPU|CUDA|Meta|Functionality)"
 )
@@ -54,9 +55,9 @@ def has_data(tensor: torch.Tensor) -> bool:
         torch.compiler.is_compiling()
         or tensor.is_meta
         or under_transform()
-        or torch.jit.is_tracing()
+        or is_tracing()
         or isinstance(tensor, torch._subclasses.FakeTensor)
-        or any(torch._C._get_dispatch_mode(key) for key in torch._C._TorchDispatchModeKey.__members__.values())
+        or any(map(torch._C._get_dispatch_mode, _MODE_KEYS))
     )
 
 

@@ -222,7 +222,8 @@ class RandomChain:
         return f".unfold({dim}, {size}, {self.size.randint(1, max(1, shape[dim] // 2))})"
 
     def _repeat(self, shape):
-        return f".repeat({[self.form.choice([1, 1, self._length(1)]) for _ in range(len(shape) + self.form.randint(0, 1))]})"
+        rank = len(shape) + self.form.randint(0, 1)
+        return f".repeat({[self.form.choice([1, 1, self._length(1)]) for _ in range(rank)]})"
 
     def _repeat_interleave(self, shape):
         dim = self._dim(shape)

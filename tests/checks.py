@@ -9,7 +9,7 @@ import torch
 
 import pyindex as px
 from tests.chains import ALL, FILL, REPEATS, WRITABLE, RandomChain
-from tests.helpers import assert_same, counted, device_for
+from tests.helpers import assert_same, counted, deterministic, device_for
 
 
 def _view(chain, source):
@@ -92,11 +92,8 @@ def check_write(backend, form, size, points):
             expected[position] = _combine(reduce, expected[position], new)
     if kind == "view" and shape:
         value = px.view(value.flip(0)).flip(0)
-    torch.use_deterministic_algorithms(source.is_cuda)
-    try:
+    with deterministic(source.is_cuda):
         _view(chain, source).put(value, reduce=reduce)
-    finally:
-        torch.use_deterministic_algorithms(False)
     assert_same(source, torch.tensor(expected, dtype=source.dtype).view(source.shape))
 
 
@@ -126,14 +123,16 @@ def main():
     parser.add_argument("--chains", type=int, default=100_000)
     parser.add_argument("--first", type=int, default=0, help="the first form's seed")
     parser.add_argument("--backend", default="cpu")
+    parser.add_argument("--points", type=int, help="about how many elements a source has (default: a mix)")
+    parser.add_argument("--sizes", type=int, default=10, help="how many chains share each form")
     options = parser.parse_args()
     faulthandler.enable()
     warnings.simplefilter("ignore")
-    failures, sizes = 0, 10
+    failures, sizes = 0, options.sizes
     for count in range(options.chains):
         form = options.first + count // sizes
         check = [check_read, check_read, check_read, check_write, check_gradient][form % 5]
-        points = 40_000 if form % 7 == 0 and options.backend != "triton" else 60
+        points = options.points or (400_000 if form % 97 == 0 else 40_000 if form % 7 == 0 else 60)
         try:
             with px.backend(options.backend):
                 run(check, options.backend, form, count % sizes, points)

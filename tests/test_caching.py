@@ -116,8 +116,9 @@ def test_the_import_is_light_and_the_cpu_needs_no_triton():
         before = set(sys.modules)
         sys.modules["triton"] = None
         import pyindex as px
-        assert not {name.split(".")[0] for name in set(sys.modules) - before} & {"llvmlite", "rich", "matplotlib", "sympy"}
         view = px.view(torch.arange(3))[torch.tensor([2])]
+        loaded = {name.split(".")[0] for name in set(sys.modules) - before}
+        assert not loaded & {"llvmlite", "rich", "matplotlib", "sympy"}
         assert view.tolist() == [2]
         with px.backend("triton"):
             try:

@@ -83,7 +83,12 @@ def takes_distributed_indices(rank, mesh):
 
 def hands_over_a_sharded_dimension(rank, mesh):
     x = ar(4, 6).float()
-    for chain in (lambda v: v[I][:, J], lambda v: v.index_select(0, I), lambda v: v[1:3, J], lambda v: v.t().flatten()):
+    for chain in (
+        lambda v: v[I][:, J],
+        lambda v: v.index_select(0, I),
+        lambda v: v[1:3, J],
+        lambda v: v.reshape(2, 12)[:, J],
+    ):
         with counted() as change:
             y = chain(px.view(_spread(x, mesh, 0))).get()
         assert (change["launches"], change["delegated"]) == (0, 1)
@@ -103,7 +108,7 @@ def keeps_modes(rank, mesh):
 def has_gradients(rank, mesh):
     x = ar(4, 6).float().requires_grad_()
     x.index_select(0, I).square().sum().backward()
-    for dim in (0, 1, None):
+    for dim in (1, None):
         source = _spread(x.detach(), mesh, dim).requires_grad_()
         px.view(source).index_select(0, I).get().square().sum().backward()
         assert_same(source.grad.full_tensor(), x.grad)

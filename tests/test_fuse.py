@@ -111,6 +111,7 @@ def test_views_stay_views(text):
     [
         "x[i][::-1]",
         "x[i.short()]",
+        "x[j[None, 1:], order.t()]",
         "x[i].gather(0, order.short())",
         "x.take_along_dim(j[None], 1)",
         "x.take_along_dim(order[:1] * 5, 1)",

@@ -154,6 +154,7 @@ def test_a_class_has_all_its_methods_fused():
     @dataclasses.dataclass
     class Table:
         rows: torch.Tensor
+        __class_getitem__ = classmethod(types.GenericAlias)
 
         def read(self, x):
             return x[self.rows][:, J]

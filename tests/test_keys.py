@@ -83,7 +83,12 @@ def test_an_error_names_the_value_dimension_size_and_step(device):
 def test_an_entry_is_judged_at_its_own_step(device):
     view = px.view(ar(6, device=device), mode="check")
     assert view[:3][T([-1])].tolist() == [2]
-    for bad in (view[:3][T([4])], view.index_select(0, T([-1])), view.gather(0, T([-1])), view.take_along_dim(T([7]), 0)):
+    for bad in (
+        view[:3][T([4])],
+        view.index_select(0, T([-1])),
+        view.gather(0, T([-1])),
+        view.take_along_dim(T([7]), 0),
+    ):
         with pytest.raises(IndexError):
             bad.get()
     with pytest.raises(IndexError):

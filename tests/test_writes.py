@@ -72,7 +72,13 @@ def test_a_scalar_through_a_mask_needs_no_count(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "chain", [lambda v: v[None].expand(2, 4), lambda v: v.repeat(2), lambda v: v.repeat_interleave(2), lambda v: v.unfold(0, 2, 1)]
+    "chain",
+    [
+        lambda v: v[None].expand(2, 4),
+        lambda v: v.repeat(2),
+        lambda v: v.repeat_interleave(2),
+        lambda v: v.unfold(0, 2, 1),
+    ],
 )
 def test_a_repeating_chain_needs_a_reduction(chain, device):
     x = torch.zeros(4, device=device)

@@ -10,7 +10,6 @@ import torch
 
 from pyindex.fusion.functions import fused_copy
 from pyindex.fusion.modules import fuse_forward
-from pyindex.fusion.source import NoSourceError
 
 Target = TypeVar("Target")
 
@@ -27,7 +26,8 @@ def fuse(target: Target) -> Target:
     elif isinstance(target, type):
         for name, member in list(vars(target).items()):
             if isinstance(member, (FunctionType, staticmethod, classmethod, property)):
-                with contextlib.suppress(NoSourceError):
+                # Generated methods have no source, and a classmethod need not hold a function.
+                with contextlib.suppress(TypeError):
                     setattr(target, name, fused_copy(member))
     else:
         return fused_copy(target)

@@ -39,21 +39,22 @@ def contains(value: Any, kind: type) -> bool:
     return isinstance(value, kind) or (isinstance(parts, tuple) and any(contains(part, kind) for part in parts))
 
 
-def _dtype(index: Any) -> torch.dtype:
-    if not isinstance(index, Chain):
-        return index.dtype
-    return [index.source.dtype, *[args[0] for op, args in index.steps if op == "to"]][-1]
-
-
-def _torch_takes(op: str, args: tuple[Any, ...]) -> bool:
+def _is_as_in_torch(op: str, args: tuple[Any, ...]) -> bool:
+    """Whether torch takes this step, and lays its result out as the planner does."""
     items = key_items(args[0]) if op == "getitem" else args[1:] if op in LOOKUP_OPS else ()
-    dtypes = (torch.int64,) if op == "take_along_dim" else INDEX_TYPES
-    for item in items:
-        if isinstance(item, slice) and item.step is not None and item.step < 0:
-            return False
-        if isinstance(item, (Operand, Chain)) and _dtype(item) not in dtypes:
-            return False
-    return True
+    if any(isinstance(item, slice) and item.step is not None and item.step < 0 for item in items):
+        return False
+    indices = [
+        compose(item) if isinstance(item, Chain) else item for item in items if isinstance(item, (Operand, Chain))
+    ]
+    if all(index.dtype == torch.int64 for index in indices):
+        return True
+    if op == "take_along_dim" or any(index.dtype not in INDEX_TYPES for index in indices):
+        return False
+    # torch widens an int32 index after broadcasting it, and that copy then outvotes a transposed index.
+    return len(indices) == 1 or all(
+        layout.stride_order(index.shape, index.strides) == list(range(index.ndim)) for index in indices
+    )
 
 
 def _composed(chain: Chain) -> AddressMap | None:
@@ -62,7 +63,7 @@ def _composed(chain: Chain) -> AddressMap | None:
         plan = compose(chain)
     except USER_ERRORS:
         return None
-    return plan if all(_torch_takes(op, args) for op, args in chain.steps) and 0 not in plan.shape else None
+    return plan if all(_is_as_in_torch(op, args) for op, args in chain.steps) and 0 not in plan.shape else None
 
 
 def is_index(chain: Chain) -> bool:

@@ -83,11 +83,15 @@ def map_leaves(value: Any, change: Any) -> Any:
     return change(value)
 
 
-def leaves(value: Any, kind: type) -> list[Any]:
+def leaves(value: Any, kind: type | tuple[type, ...]) -> list[Any]:
     """The instances of `kind` in nested tuples, in order."""
-    if isinstance(value, tuple):
-        return [leaf for item in value for leaf in leaves(item, kind)]
-    return [value] if isinstance(value, kind) else []
+    found = []
+    for item in value if isinstance(value, tuple) else (value,):
+        if isinstance(item, tuple):
+            found += leaves(item, kind)
+        elif isinstance(item, kind):
+            found.append(item)
+    return found
 
 
 def describe(value: Any) -> Any:

@@ -6,6 +6,7 @@ becomes its `Chain`. This is the only part of planning that looks at data.
 
 from __future__ import annotations
 
+import array
 import operator
 import warnings
 from collections.abc import Callable, Sequence
@@ -124,11 +125,13 @@ class Resolver:
             first, depth = first[0], depth + 1
         if depth > MAX_RANK:
             raise ValueError(f"an index list may nest at most {MAX_RANK} deep")
-        if depth == 1 and all([type(item) is int for item in items]):
+        if depth == 1 and set(map(type, items)) == {int}:
             extremes = min(items), max(items)
             if extremes[0] < -(2**63) or extremes[1] >= 2**63:
                 raise OutOfRangeError(f"index {max(extremes, key=abs)} does not fit in 64 bits")
-            return Take(torch.tensor(items, dtype=torch.int64, device=self.device), extremes)
+            if self.positions is None:
+                return Take(torch.tensor(items, dtype=torch.int64, device=self.device), extremes)
+            return Take(self._entries(torch.frombuffer(array.array("q", items), dtype=torch.int64)), extremes)
         entries = torch.tensor(_unwrapped(items, 0), device="cpu")
         if entries.dtype == torch.bool:
             return self._tensor_item(entries, op)

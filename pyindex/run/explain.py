@@ -14,7 +14,7 @@ from pyindex.host.operand import Operand, describe, leaves, map_leaves
 from pyindex.host.sym import hint
 from pyindex.host.trace import Trace
 from pyindex.parse.chain import Chain
-from pyindex.parse.indexers import parse
+from pyindex.parse.indexers import Slice, parse
 from pyindex.parse.methods import KEY_OPS
 from pyindex.plan import transfer
 from pyindex.plan.address_map import AddressMap
@@ -61,11 +61,17 @@ def _shown(value: Any) -> Any:
     return map_leaves(value, show)
 
 
+def _indexer_text(indexer: Any) -> _Text:
+    if isinstance(indexer, Slice):
+        return _Text("Slice(" + ":".join("" if part is None else str(part) for part in indexer).removesuffix(":") + ")")
+    return _Text(f"{type(indexer).__name__}({', '.join(repr(_shown(field)) for field in indexer[:1])})")
+
+
 def _steps(chain: Chain) -> tuple[list[str], int]:
     """A line for each step, and the bytes that eager torch reads and writes for them."""
     plan, lines, moved = AddressMap(chain.source, chain.policy), [], 0
     for plan.step, (op, args) in enumerate(chain.steps, 1):
-        shown = parse(args[0], plan.ndim, op) if op in KEY_OPS else args
+        shown = tuple(map(_indexer_text, parse(args[0], plan.ndim, op))) if op in KEY_OPS else args
         before = plan.dtype
         apply_step(plan, op, args)
         copies = plan.last_copy == plan.step

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from pyindex import private
 from pyindex.backends import eager
-from pyindex.host.operand import leaves, map_leaves
-from pyindex.host.trace import Trace
+from pyindex.host.operand import Operand, leaves, map_leaves
+from pyindex.host.trace import Handle, Trace
 from pyindex.parse.chain import Chain, Policy, Step, moves_of, policy
 from pyindex.plan import values
 from pyindex.run import kernels
@@ -28,33 +27,34 @@ def is_recording(trace: Trace, requires_grad: bool) -> bool:
     return (requires_grad and trace.ask(torch.is_grad_enabled)) or trace.test(dual, private.dual_level_active())
 
 
-@dataclasses.dataclass(frozen=True)
-class Linear:
+class Linear(NamedTuple):
     """A chain as a linear map. It holds no tensors: each use is given the indices."""
 
     moves: tuple[Step, ...]
     policy: Policy
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
     dtypes: tuple[torch.dtype, ...]
     first_sum: int
     #: Backward may run in another thread, or after the `px.backend` block has ended.
     backend: str | None
 
     @staticmethod
-    def of(chain: Chain) -> tuple[Linear, list[torch.Tensor]]:
+    def of(chain: Chain) -> tuple[Linear, list[Any]]:
+        """The map and the indices of a chain, whose tensors are `Operand`s if it is bound to a trace."""
         source, mode = chain.source, chain.policy.mode
+        kind, strides = (Operand, source.strides) if isinstance(source, Operand) else (torch.Tensor, source.stride())
         dtypes, first_sum, fused = [source.dtype], 0, True
         for op, args in chain.steps:
             if op == "to" and args[0] != dtypes[-1]:
                 fused = fused and {dtypes[-1], args[0]} <= values.CASTABLE
                 dtypes += [args[0]] * fused
-            elif op in _REPEATING_OPS or leaves(args, torch.Tensor):
+            elif op in _REPEATING_OPS or leaves(args, kind):
                 first_sum = len(dtypes) - 1
-        moves = map_leaves(moves_of(chain.steps), lambda leaf: _SAVED if isinstance(leaf, torch.Tensor) else leaf)
+        moves = map_leaves(moves_of(chain.steps), lambda leaf: _SAVED if isinstance(leaf, kind) else leaf)
         zero_fill = policy("raise" if mode == "check" else mode)
-        linear = Linear(moves, zero_fill, tuple(source.shape), source.stride(), tuple(dtypes), first_sum, forced.name)
-        return linear, leaves(chain.steps, torch.Tensor)
+        linear = Linear(moves, zero_fill, tuple(source.shape), strides, tuple(dtypes), first_sum, forced.name)
+        return linear, leaves(chain.steps, kind)
 
     def chain(self, source: torch.Tensor, indices: Sequence[torch.Tensor], casts: bool = False) -> Chain:
         remaining = iter(indices)
@@ -66,13 +66,18 @@ class Linear:
         if not private.is_plain(source):
             return eager.replay(chain)
         with backend(self.backend):
-            return _Read.apply(self, [chain], source, *indices)
+            return _Read.apply(self, [kernels.gather(chain)], source, *indices)
 
     def transpose(self, value: torch.Tensor, indices: Sequence[torch.Tensor]) -> torch.Tensor:
         if not private.is_plain(value):
             return eager.accumulate(self.chain(value, indices), self.shape, self.dtypes[0], value)
         with backend(self.backend):
-            return _Transpose.apply(self, value, *indices)
+            if (value.requires_grad and torch.is_grad_enabled()) or private.dual_level_active():
+                return _Transpose.apply(self, value, *indices)
+            return self.sum_back(value, indices)
+
+    def sum_back(self, value: torch.Tensor, indices: Sequence[torch.Tensor]) -> torch.Tensor:
+        return kernels.accumulate(self.shape, self.strides, self.chain(value, indices), self.dtypes, self.first_sum)
 
 
 def _keep(ctx: Any, linear: Linear, indices: Sequence[torch.Tensor]) -> None:
@@ -88,10 +93,12 @@ def _kept(ctx: Any) -> tuple[torch.Tensor, ...]:
 
 
 class _Read(torch.autograd.Function):
+    """Records a read that has run. Its result comes in a list, where autograd does not take it for an input."""
+
     @staticmethod
-    def forward(ctx: Any, linear: Linear, chain: list[Chain], source: torch.Tensor, *indices: torch.Tensor) -> Any:
+    def forward(ctx: Any, linear: Linear, result: list[Any], source: torch.Tensor, *indices: torch.Tensor) -> Any:
         _keep(ctx, linear, indices)
-        return kernels.gather(chain[0])
+        return result[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> Any:
@@ -107,8 +114,7 @@ class _Transpose(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, linear: Linear, value: torch.Tensor, *indices: torch.Tensor) -> Any:
         _keep(ctx, linear, indices)
-        chain = linear.chain(value, indices)
-        return kernels.accumulate(linear.shape, linear.strides, chain, linear.dtypes, linear.first_sum)
+        return linear.sum_back(value, indices)
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> Any:
@@ -120,10 +126,10 @@ class _Transpose(torch.autograd.Function):
         return ctx.linear.transpose(tangents[1], _kept(ctx))
 
 
-def gather(chain: Chain) -> torch.Tensor:
-    """`kernels.gather`, differentiable."""
+def record_read(trace: Trace, chain: Chain, result: Operand) -> Handle:
+    """The result of a kernel, with its place in autograd's graph."""
     linear, indices = Linear.of(chain)
-    return _Read.apply(linear, [chain], chain.source, *indices)
+    return trace.call(_Read.apply, linear, Handle(f"[{result.name}]"), chain.source, *indices)
 
 
 class _Write(torch.autograd.Function):
@@ -189,8 +195,8 @@ def scatter(chain: Chain, value: torch.Tensor, reduce: str | None) -> None:
     """`kernels.scatter`, differentiable."""
     linear, indices = Linear.of(chain)
     kernels.check(chain)
-    shares = (
-        _shares(linear, indices, chain.source.detach(), value.detach(), reduce) if reduce in ("amin", "amax") else ()
-    )  # type: ignore[arg-type]
+    shares = ()
+    if reduce and reduce != "sum":
+        shares = _shares(linear, indices, chain.source.detach(), value.detach(), reduce)
     _Write.apply(chain.source, value, [linear, reduce, shares], *indices)
     kernels.scatter(chain, value, reduce)

@@ -79,7 +79,7 @@ def _plan_check(trace: Trace, chain: Chain) -> None:
         _launch_checks(trace, _backend(trace, device), write, device)
 
 
-def _plan_accumulate(trace: Trace, shape: Any, strides: Any, chain: Chain, dtypes: Any, first_sum: int) -> Operand:
+def _plan_accumulate(trace: Trace, shape: Any, strides: Any, chain: Chain, dtypes: Any, first_sum: int) -> Any:
     trace.guard(f"len(a0) == {len(shape)}")
     shape, strides = trace.bind_layout("a0", shape, "a1", strides)
     chain, dtypes, first_sum = trace.bind("a2", chain), trace.bind("a3", dtypes), int(trace.bind("a4", first_sum))
@@ -103,11 +103,7 @@ def _plan_accumulate(trace: Trace, shape: Any, strides: Any, chain: Chain, dtype
     if total.dtype == dtype:
         return total
     narrowed = compose(Chain(total, (("to", (dtype,)),)))
-    return (
-        trace.evaluate(f"{total.name}.to({trace.text(dtype)})")
-        if narrowed.late_casts
-        else launch_read(trace, backend, narrowed)
-    )  # type: ignore[return-value]
+    return trace.call(torch.Tensor.to, total, dtype) if narrowed.late_casts else launch_read(trace, backend, narrowed)
 
 
 def _sites(plan: Callable[..., Any]) -> Sites:

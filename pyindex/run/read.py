@@ -83,11 +83,10 @@ def plan_read(trace: Trace, chain: Chain) -> Handle | Operand:
     if backend is None:
         return trace.call(delegate, chain)
     chain, plan, after = split_views(chain, plan)
-    result: Handle | Operand
+    out = kernels.launch_read(trace, backend, plan)
+    result: Handle | Operand = out
     if _is_differentiable(chain) and gradients.is_recording(trace, chain.source.requires_grad):
-        result = trace.call(gradients.gather, chain)
-    else:
-        result = kernels.launch_read(trace, backend, plan)
+        result = gradients.record_read(trace, chain, out)
     for dtype in plan.late_casts:
         result = trace.call(torch.Tensor.to, result, dtype)
     if after and isinstance(result, Operand):

@@ -75,8 +75,7 @@ class LazyView(View):
 
     def _step_slowly(self, op: str, args: tuple[Any, ...], resolved: bool) -> View:
         args = sharded.unwrapped(args) if sharded.is_dtensor(self._source) else args
-        watched = not all(map(private.is_plain, leaves(args, torch.Tensor)))
-        if resolved or watched or any(isinstance(index, ReplayedView) for index in leaves(args, View)):
+        if resolved or any(map(_needs_replay, leaves(args, (torch.Tensor, ReplayedView)))):
             self._check_fresh(self._copied)
             return ReplayedView.of(self._chain())._step(op, args, resolved)
         try:
@@ -164,6 +163,10 @@ def _rebuilt(chain: Chain) -> View:
     for op, args in chain.steps:
         view = view._step(op, args, resolved=True)
     return view
+
+
+def _needs_replay(index: torch.Tensor | ReplayedView) -> bool:
+    return isinstance(index, ReplayedView) or not private.is_plain(index)
 
 
 def _stale(what: str) -> StaleViewError:
