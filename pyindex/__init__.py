@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from pyindex.fusion import fuse, intercept
     from pyindex.ragged import Ragged, RaggedShape
     from pyindex.tools.bench import bench
-    from pyindex.views import View, view
+    from pyindex.views.create import view
+    from pyindex.views.view import View
 
 __all__ = [
     "BackendError",

@@ -4,6 +4,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import pyindex as px
 from pyindex import private
+from pyindex.run import sums
 from tests.chains import ALL, FILL, RandomChain
 from tests.helpers import T, assert_same, counted
 
@@ -120,3 +121,33 @@ def test_backward_allocates_no_expansion():
     result = px.view(x)[:, None].expand(2, 100, 50, 64).gather(2, ranges[..., None].expand(2, 100, 5, 64)).get()
     weight = torch.ones_like(result)
     assert sum(size for size in private.cpu_allocations(lambda: result.backward(weight)) if size > 0) == x.nbytes
+
+
+@pytest.mark.parametrize("form", range(12))
+def test_a_sparse_half_precision_gradient_is_summed_in_rows(form, device, monkeypatch):
+    monkeypatch.setattr(sums, "SPARSE_ELEMENTS", 0)
+    x = _leaf(3, 40, 17 + form, device=device, dtype=[torch.float16, torch.bfloat16][form % 2])
+    index = torch.randint(-3, 3, (7,), device=device) + 45 * (form % 3 == 0) * (torch.arange(7, device=device) == 2)
+    key = [(slice(None), index), (1, index, slice(1, None)), (index % 3, index), (T([[2], [2]]), index)][form % 4]
+    exact, weight = x.detach().double().requires_grad_(), None
+    for source in (x, exact):
+        result = px.view(source, mode="fill" if form % 3 == 0 else "raise")[key].flip(0).get()
+        weight = torch.randint(200, result.shape, device=device) if weight is None else weight
+        result.backward(weight.to(result.dtype))
+    assert_same(x.grad, exact.grad.to(x.dtype))
+
+
+def test_a_sparse_half_precision_gradient_needs_no_wide_copy_of_the_source():
+    x = _leaf(4096, 128, dtype=torch.bfloat16)
+    result = px.view(x)[torch.randint(4096, (100,))].get()
+    weight = torch.ones_like(result)
+    assert sum(size for size in private.cpu_allocations(lambda: result.backward(weight)) if size > 0) < 1.2 * x.nbytes
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.complex32], ids=str)
+def test_gradients_of_dtypes_that_have_no_sum(dtype, device):
+    x = torch.ones(3, device=device).to(dtype).requires_grad_()
+    result = px.view(x)[T([2, 2, 0])].get()
+    (grad,) = torch.autograd.grad(result, x, T([1.0, 2.0, 4.0], device=device).to(dtype))
+    assert_same(grad, T([4.0, 0.0, 3.0]).to(dtype))

@@ -13,7 +13,7 @@ from pyindex.host.operand import Operand, leaves, map_leaves
 from pyindex.host.trace import Handle, Trace
 from pyindex.parse.chain import Chain, Policy, Step, moves_of, policy
 from pyindex.plan import values
-from pyindex.run import kernels
+from pyindex.run import kernels, sums
 from pyindex.state import backend, forced
 
 _REPEATING_OPS = ("expand", "repeat", "repeat_interleave", "unfold")
@@ -77,7 +77,7 @@ class Linear(NamedTuple):
             return self.sum_back(value, indices)
 
     def sum_back(self, value: torch.Tensor, indices: Sequence[torch.Tensor]) -> torch.Tensor:
-        return kernels.accumulate(self.shape, self.strides, self.chain(value, indices), self.dtypes, self.first_sum)
+        return sums.accumulate(self.shape, self.strides, self.chain(value, indices), self.dtypes, self.first_sum)
 
 
 def _keep(ctx: Any, linear: Linear, indices: Sequence[torch.Tensor]) -> None:

@@ -1,8 +1,7 @@
-"""Reads, writes and sums as bare kernels. Autograd, overlap and other back ends are the caller's business."""
+"""Reads and writes as bare kernels. Autograd, overlap and other back ends are the caller's business."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
@@ -16,7 +15,7 @@ from pyindex.host.operand import Operand
 from pyindex.host.site import Site, Sites, binding
 from pyindex.host.trace import Trace
 from pyindex.parse.chain import Chain
-from pyindex.plan import layout, transfer, values
+from pyindex.plan import transfer, values
 from pyindex.plan.address_map import AddressMap
 from pyindex.plan.steps import compose
 
@@ -55,7 +54,7 @@ def compose_target(chain: Chain) -> AddressMap:
     return compose(chain, owned=not chain.source.may_overlap())
 
 
-def _backend(trace: Trace, device: torch.device) -> Backend:
+def kernel_backend(trace: Trace, device: torch.device) -> Backend:
     return backends.choose(trace, device) or _refuse()
 
 
@@ -64,54 +63,26 @@ def _refuse(*args: Any) -> NoReturn:
 
 
 def _plan_gather(trace: Trace, chain: Chain) -> Operand:
-    return launch_read(trace, _backend(trace, chain.source.device), compose(chain))
+    return launch_read(trace, kernel_backend(trace, chain.source.device), compose(chain))
 
 
 def _plan_scatter(trace: Trace, chain: Chain, value: Any, reduce: str | None) -> None:
     words = value if isinstance(value, values.Scalar) else compose(Chain(value))
-    launch_write(trace, _backend(trace, chain.source.device), compose_target(chain), words, reduce)
+    launch_write(trace, kernel_backend(trace, chain.source.device), compose_target(chain), words, reduce)
 
 
 def _plan_check(trace: Trace, chain: Chain) -> None:
     plan, device = compose_target(chain), chain.source.device
     if 0 not in plan.shape and not plan.all_fill:
         write = transfer.write(plan, values.scalar(0, plan.dtype), None)
-        _launch_checks(trace, _backend(trace, device), write, device)
+        _launch_checks(trace, kernel_backend(trace, device), write, device)
 
 
-def _plan_accumulate(trace: Trace, shape: Any, strides: Any, chain: Chain, dtypes: Any, first_sum: int) -> Any:
-    trace.guard(f"len(a0) == {len(shape)}")
-    shape, strides = trace.bind_layout("a0", shape, "a1", strides)
-    chain, dtypes, first_sum = trace.bind("a2", chain), trace.bind("a3", dtypes), int(trace.bind("a4", first_sum))
-    value, dtype, device = compose(Chain(chain.source)), dtypes[0], chain.source.device
-    backend, strides = _backend(trace, device), layout.preserved_strides(shape, strides)
-    probe = compose(chain._replace(source=Operand(shape, strides, dtype, device)))
-    distinct = all(dim.owned for dim in probe.dims)
-    total = allocate(trace, shape, strides, dtype if distinct else values.accumulator(dtype), device)
-    if not (distinct and probe.valid is None and not probe.all_fill and probe.numel == total.numel):
-        trace.act(f"{total.name}.zero_()")
-    if 0 not in probe.shape and not probe.all_fill:
-        for earlier in reversed(dtypes[0 if distinct else first_sum : -1]):
-            value.cast(earlier)
-        if total.dtype.is_complex and value.dtype != total.dtype:
-            widened = trace.evaluate(f"{chain.source.name}.to({trace.text(total.dtype)}).contiguous()").text
-            value = compose(
-                Chain(Operand(probe.shape, layout.dense_strides(probe.shape), total.dtype, device, widened))
-            )
-        write = transfer.write(compose(chain._replace(source=total)), value, None if distinct else "sum")
-        backend.launch(trace, dataclasses.replace(write, repeatable=True), device)
-    if total.dtype == dtype:
-        return total
-    narrowed = compose(Chain(total, (("to", (dtype,)),)))
-    return trace.call(torch.Tensor.to, total, dtype) if narrowed.late_casts else launch_read(trace, backend, narrowed)
-
-
-def _sites(plan: Callable[..., Any]) -> Sites:
+def sites(plan: Callable[..., Any]) -> Sites:
     return Sites(lambda key: Site(plan, _refuse))
 
 
-_gathers, _scatters, _checks = (_sites(binding(plan)) for plan in (_plan_gather, _plan_scatter, _plan_check))
-_accumulations = _sites(_plan_accumulate)
+_gathers, _scatters, _checks = (sites(binding(plan)) for plan in (_plan_gather, _plan_scatter, _plan_check))
 
 
 def gather(chain: Chain) -> torch.Tensor:
@@ -126,14 +97,3 @@ def scatter(chain: Chain, value: torch.Tensor | values.Scalar, reduce: str | Non
 def check(chain: Chain) -> None:
     """Raise as a write through the chain would, and write nothing."""
     _checks[key_of(chain)].run(chain)
-
-
-def accumulate(
-    shape: tuple[int, ...], strides: tuple[int, ...], chain: Chain, dtypes: tuple[torch.dtype, ...], first_sum: int
-) -> torch.Tensor:
-    """The transpose of a read: sums `chain.source` back through `chain.steps`, into a tensor of this layout.
-
-    `dtypes` are those that the read passed through. The value is cast back through `dtypes[first_sum:]` before it is
-    summed, or through all of them if nothing needs summing.
-    """
-    return _accumulations[key_of(chain), dtypes].run(shape, strides, chain, dtypes, first_sum)
