@@ -159,3 +159,9 @@ def test_lists_and_arrays_are_copied_as_they_are_applied():
     view = px.view(ar(3, 3)).oindex[rows, columns]
     rows[0] = columns[0] = 1
     assert view.tolist() == [[2], [5]]
+
+
+def test_a_mask_may_be_resized_after_use():
+    mask = T([True, False, True])
+    assert px.view(ar(3))[mask].tolist() == [0, 2]
+    assert torch.gt(ar(1000), 0, out=mask.resize_(0)).sum() == 999
