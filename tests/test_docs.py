@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     """Sessions (`>>>`) are checked against their output. Plain blocks run from a file, since `fuse` reads source."""
-    names = {"torch": torch, "px": px, "__name__": "example"}
+    names = {"torch": torch, "px": px, "__name__": "__main__"}
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     for number, block in enumerate(re.findall(r"^```py\w*\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)):
         if block.startswith(">>>"):

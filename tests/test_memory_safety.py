@@ -121,7 +121,7 @@ def test_an_allocation_failure_is_an_error_and_no_more():
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize(("rank", "delay"), enumerate([0.001, 0.004, 0.01, 0.02, 0.05], 2))
+@pytest.mark.parametrize(("rank", "delay"), [(2, 0.001), (3, 0.004), (4, 0.01), (5, 0.02), (6, 0.05)])
 def test_ctrl_c_at_any_moment_leaves_everything_usable(rank, delay):
     x, index = torch.randn([3] * rank).to(torch.bfloat16), T([2, 0, 1])
 
