@@ -127,7 +127,7 @@ def _apply_broadcast(plan: AddressMap, pending: list[_Lookup], at: int | None, o
     # A lone mask's positions are distinct, so that writing through it needs no order and no accumulation.
     distinct = len(pending) == 1 and not isinstance(indexers[0], Take) and plan.dims[pending[0].position].owned
     block = [Dim.fresh(size, 0, distinct) for size in sizes]
-    block_strides = []
+    block_strides: list[list[Int]] = []
     for indexer, number, position in pending:
         if isinstance(indexer, Flag):
             block_strides.append([0] * (len(sizes) - 1) + [1 if sizes[-1] == 1 else 0])
@@ -143,12 +143,18 @@ def _apply_broadcast(plan: AddressMap, pending: list[_Lookup], at: int | None, o
     before, after = kept[: at or 0], kept[at or 0 :]
     plan.dims = before + block + after
     padded = [*[1] * len(before), *sizes, *[1] * len(after)]
-    index_strides = [_index_strides(sizes, strides, padded, plan.shape) for strides in block_strides]
+    index_strides = _index_strides(plan, sizes, block_strides, padded)
     plan.copied(layout.dense_strides(plan.shape, layout.iterator_order(plan.shape, [plan.strides, *index_strides])))
 
 
-def _index_strides(sizes: Ints, strides: Ints, padded: Ints, shape: Ints) -> list[Int]:
-    """torch views an index as `padded` and broadcasts that. Its strides have a say even in dimensions of size 1."""
-    viewed = layout.view_strides(sizes, strides, padded)
-    assert viewed is not None
-    return [stride if size == wanted else 0 for stride, size, wanted in zip(viewed, padded, shape, strict=True)]
+def _index_strides(plan: AddressMap, sizes: Ints, indices: list[list[Int]], padded: Ints) -> list[list[Int]]:
+    """torch views each index as `padded` and broadcasts that. Its strides have a say even in dimensions of size 1."""
+    viewed = [layout.view_strides(sizes, strides, padded) or [] for strides in indices]
+    # CUDA's kernel wants the same strides in every index, so torch makes those that differ contiguous.
+    if plan.source.device.type == "cuda" and any(strides != viewed[0] for strides in viewed[1:]):
+        order = range(len(padded))
+        viewed = [each if layout.lies_in(padded, each, order) else layout.dense_strides(padded) for each in viewed]
+    return [
+        [stride if size == wanted else 0 for stride, size, wanted in zip(strides, padded, plan.shape, strict=True)]
+        for strides in viewed
+    ]
