@@ -57,7 +57,7 @@ def _sum_in_rows(trace: Trace, backend: Backend, write: Transfer, inner: Axis, l
     slot = Expr("cast", "i64", number, info=(torch.int64, torch.int64))
     at = apply("offset", load(slots, row)) * inner.extent + inner
     for work in (
-        replace(write, axes=outer, target=slots, address=row, value=slot, reduce=None, coordinates=()),
+        replace(write, axes=outer, target=slots, address=row, value=slot, reduce="amax", coordinates=()),
         replace(write, target=totals, address=at),
         replace(write, target=out, value=values.cast(load(totals, at), wide, like.dtype), reduce=None),
     ):
