@@ -50,6 +50,9 @@ def check_write(chain: Chain, plan: AddressMap, shape: Sequence[Int], reduce: st
 
 def _as_tensor(value: Value, target: torch.Tensor) -> torch.Tensor:
     tensor = read(value) if isinstance(value, Chain) else values.tensor_of(value, target.dtype)
+    if target.is_cuda and tensor.is_cpu and tensor.dim() == 0:
+        # A copy from the host would wait for the device, and could not be captured in a CUDA graph.
+        return torch.empty((), dtype=target.dtype, device=target.device).fill_(tensor.to(target.dtype))
     return tensor.to(target.device, target.dtype)
 
 
