@@ -127,7 +127,7 @@ def _apply_broadcast(plan: AddressMap, pending: list[_Lookup], at: int | None, o
     # A lone mask's positions are distinct, so that writing through it needs no order and no accumulation.
     distinct = len(pending) == 1 and not isinstance(indexers[0], Take) and plan.dims[pending[0].position].owned
     block = [Dim.fresh(size, 0, distinct) for size in sizes]
-    block_strides: list[list[Int]] = []
+    block_strides: list[Ints] = []
     for indexer, number, position in pending:
         if isinstance(indexer, Flag):
             block_strides.append([0] * (len(sizes) - 1) + [1 if sizes[-1] == 1 else 0])
@@ -147,7 +147,7 @@ def _apply_broadcast(plan: AddressMap, pending: list[_Lookup], at: int | None, o
     plan.copied(layout.dense_strides(plan.shape, layout.iterator_order(plan.shape, [plan.strides, *index_strides])))
 
 
-def _index_strides(plan: AddressMap, sizes: Ints, indices: list[list[Int]], padded: Ints) -> list[list[Int]]:
+def _index_strides(plan: AddressMap, sizes: Ints, indices: list[Ints], padded: Ints) -> list[list[Int]]:
     """torch views each index as `padded` and broadcasts that. Its strides have a say even in dimensions of size 1."""
     viewed = [layout.view_strides(sizes, strides, padded) or [] for strides in indices]
     # CUDA's kernel wants the same strides in every index, so torch makes those that differ contiguous.
