@@ -144,6 +144,13 @@ def test_torch_decides_what_is_accepted_and_what_is_raised(text):
     check_text(f"return {text}")
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_list_of_0_d_tensors_is_read_as_torch_reads_it():
+    assert check_text("return x[i][[zero_d, n]]").tolist() == 2
+    assert check_text("both = [zero_d, zero_d, n]; return x[i][both[1:]]").tolist() == 2
+    assert check_text("x[[zero_d, n]] = cube[0, 0, j][0].float(); return x[1]").tolist() == [6, 7, 5, 9, 10, 11]
+
+
 def test_take_along_dim_wraps_as_in_torch(backend, device):
     assert torch.is_tensor(check_text("return x.flip(0).take_along_dim(order[:1] * 5, 1)", device=device))
 

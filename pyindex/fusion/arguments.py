@@ -113,6 +113,8 @@ class Evaluator:
 
     def key(self, node: ast.expr) -> tuple[Any, ...]:
         key = self.argument(node)
+        # torch reads a list that holds a tensor as a tuple.
+        require(type(key) is not list or not any(map(_is_tensor, key)))
         return tuple(map(self._key_item, key if type(key) is tuple else [key]))
 
     def _key_item(self, item: Any) -> Any:
