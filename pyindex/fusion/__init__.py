@@ -5,6 +5,7 @@
 - `syntax` says which expressions are chains, and `rewrite` turns each into a call of a site.
 - `sites` plans a call: as much of the chain as is safe in one kernel, and the rest as written.
 - `arguments` evaluates what a site reads early, from the host function's `variables`.
+- `signatures` refuses the calls that torch does.
 - `exact` runs a chain only where the result is eager torch's; `resolving` prepares masks and lists for it.
 """
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import torch
 
-from pyindex.fusion import exact
+from pyindex.fusion import exact, signatures
 from pyindex.fusion.syntax import FUNCTIONS, METHODS, PROPERTIES, QUERY_METHODS
 from pyindex.fusion.variables import SEQUENCES, Held, UnsafeError, Variables, is_int, require
 from pyindex.host.operand import Operand
@@ -162,11 +162,18 @@ class Evaluator:
         if callee.value not in _FUNCTION_NAMES:
             return self._builtin(callee.value, self._items(args, self.argument))
         receiver, args, keywords = (args[0], args[1:], keywords) if args else (keywords[0].value, [], keywords[1:])
-        return self._method(
-            node, self.variables.bound(self.evaluate(receiver)), _FUNCTION_NAMES[callee.value], args, keywords
-        )
+        source = self.variables.bound(self.evaluate(receiver))
+        return self._method(node, source, _FUNCTION_NAMES[callee.value], args, keywords, is_function=True)
 
-    def _method(self, node: ast.Call, receiver: Any, name: str, args: list[ast.expr], keywords: list[Any]) -> Any:
+    def _method(
+        self,
+        node: ast.Call,
+        receiver: Any,
+        name: str,
+        args: list[ast.expr],
+        keywords: list[Any],
+        is_function: bool = False,
+    ) -> Any:
         values = self._items(args, self.argument)
         if name in QUERY_METHODS:
             require(isinstance(receiver, Operand) and len(values) <= (name == "size") and all(map(is_int, values)))
@@ -175,6 +182,7 @@ class Evaluator:
         require(name in METHODS)
         given = list(map(self._sizes, values))
         named = {keyword.arg: self._sizes(self.argument(keyword.value)) for keyword in keywords}
+        signatures.check_call(name, is_function, given, named)
         return self._extended(node, receiver, lambda chain: getattr(chain, name)(*given, **named))
 
     def _sizes(self, value: Any) -> Any:
