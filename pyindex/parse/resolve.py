@@ -105,7 +105,7 @@ class Resolver:
         if _is_sequence(item):
             return self._listed(item, op)
         if _is_array(item):
-            if item.ndim == 0 and item.dtype.kind in "iub":
+            if isinstance(item, (numpy.integer, numpy.bool_)):
                 return item.item()
             if item.dtype.kind not in ("iubf" if op == "getitem" and item.ndim else "iub") and item.size:
                 raise _bad_type(op, f"arrays used as indices must hold integers or bools, not {item.dtype}")
@@ -131,9 +131,10 @@ class Resolver:
                 raise OutOfRangeError(f"index {max(extremes, key=abs)} does not fit in 64 bits")
             if self.positions is None:
                 return Take(torch.tensor(items, dtype=torch.int64, device=self.device), extremes)
-            return Take(self._entries(torch.frombuffer(array.array("q", items), dtype=torch.int64)), extremes)
-        entries = torch.tensor(_unwrapped(items, 0), device="cpu")
-        if entries.dtype == torch.bool:
+            words = array.array("q", list(items) if isinstance(items, bytearray) else items)
+            return Take(self._entries(torch.frombuffer(words, dtype=torch.int64)), extremes)
+        entries = torch.tensor(_unwrapped(items, 0), dtype=torch.uint8 if _is_uint8(items) else None, device="cpu")
+        if entries.dtype in MASK_DTYPES:
             return self._tensor_item(entries, op)
         if op != "getitem" and entries.numel() and not is_integral(entries.dtype):
             raise TypeError(f"lists used as indices must hold integers or bools, not {entries.dtype}")
@@ -194,12 +195,21 @@ class Resolver:
 
 
 def _unwrapped(items: Any, depth: int) -> Any:
-    """Nested sequences with tensors and arrays opened into lists."""
+    """Nested sequences with tensors and arrays opened into lists. As in torch, a tensor of one entry is a number."""
     if depth > MAX_RANK:
         raise ValueError(f"an index list may nest at most {MAX_RANK} deep")
     if _is_sequence(items):
         return [_unwrapped(item, depth + 1) for item in items]
+    if isinstance(items, torch.Tensor) and items.numel() == 1:
+        items = items.reshape(())
     return items.tolist() if hasattr(items, "tolist") else items
+
+
+def _is_uint8(items: Any) -> bool:
+    """Whether nested sequences hold only uint8 tensors, arrays and scalars, which makes them a mask."""
+    if _is_sequence(items):
+        return len(items) > 0 and all(_is_uint8(item) for item in items)
+    return hasattr(items, "dtype") and f"{items.dtype}".endswith("uint8")
 
 
 def _bad_type(op: str, message: str) -> Exception:
