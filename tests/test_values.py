@@ -79,6 +79,12 @@ def test_an_empty_axis_in_each_mode(device):
             px.view(x, mode=mode)[T([0])].get()
 
 
+def test_a_complex_fill_keeps_both_parts_beside_a_nan(device):
+    source = torch.zeros(2, dtype=torch.complex64, device=device)
+    for parts in ([math.nan, 2.0], [2.0, math.nan], [math.nan, math.nan]):
+        assert_same(torch.view_as_real(px.view(source, mode="fill", fill=complex(*parts))[[5]].get())[0], T(parts))
+
+
 def test_the_fill_passes_through_casts(device):
     view = px.view(torch.zeros(2, device=device), mode="fill", fill=1.001)
     assert view[T([5])].bfloat16().float().tolist() == [1.0]

@@ -91,8 +91,9 @@ def checked_fill(fill: Any, dtype: torch.dtype) -> complex:
 
 
 @functools.lru_cache(maxsize=1024)
-def _interned(mode: str, fill: complex, spelling: str) -> Policy:
-    return Policy(mode, fill)
+def _interned(mode: str, fill: complex | None, spelling: str) -> Policy:
+    """A fill with a NaN in it equals nothing, so it comes as `None` and is read from its spelling."""
+    return Policy(mode, (complex if "j" in spelling else float)(spelling) if fill is None else fill)
 
 
 def policy(mode: str, fill: complex = 0) -> Policy:
@@ -101,7 +102,7 @@ def policy(mode: str, fill: complex = 0) -> Policy:
         return RAISE
     if torch.compiler.is_dynamo_compiling():
         return Policy(mode, fill)
-    return _interned(mode, fill if fill == fill else torch.nan, repr(fill))
+    return _interned(mode, fill if fill == fill else None, repr(fill))
 
 
 def moves_of(steps: tuple[Step, ...]) -> tuple[Step, ...]:
