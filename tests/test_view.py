@@ -57,9 +57,20 @@ def test_other_uses_read_first():
     assert np.asarray(view).tolist() == [2, 0]
 
 
-def test_an_in_place_method_names_put():
-    with pytest.raises(RuntimeError, match="put"):
-        px.view(ar(3))[T([0])].add_(1)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda view: view.add_(1),
+        lambda view: torch.relu_(input=view),
+        lambda view: torch.nn.init.constant_(view, 1),
+        lambda view: torch.ops.aten.add_.Scalar(view, 1),
+        lambda view: torch._foreach_add_([view], 1),
+        lambda view: torch.sort(T([5]), out=(view, T([0]))),
+    ],
+)
+def test_an_in_place_operation_names_put(change):
+    with pytest.raises(RuntimeError, match=r"put\(\)"):
+        change(px.view(ar(3))[T([0])])
 
 
 def test_a_view_can_be_copied_and_pickled():

@@ -24,6 +24,10 @@ def _refusal(name: str) -> RuntimeError:
     return RuntimeError(f"{name} would change a temporary: write through a View with put(), or call get() first")
 
 
+def _holds_view(value: Any) -> bool:
+    return any([isinstance(item, TensorProtocols) for item in (value if type(value) in (list, tuple) else [value])])
+
+
 def _read_all(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)([_read_all(item) for item in value])
@@ -46,10 +50,11 @@ class TensorProtocols:
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Dynamo takes the name for a constant only once it has been formatted.
-        name, kwargs = f"{getattr(func, '__name__', '')}", kwargs or {}
-        if isinstance(kwargs.get("out"), TensorProtocols):
+        name, kwargs = f"{getattr(func, '__name__', '')}".split(".")[0], kwargs or {}
+        if _holds_view(kwargs.get("out")):
             raise _refusal(f"{name}(out=)")
-        if (_in_place(name) or kwargs.get("inplace")) and args and isinstance(args[0], TensorProtocols):
+        first = args[0] if args else kwargs.get("input", kwargs.get("tensor"))
+        if (_in_place(name) or kwargs.get("inplace")) and _holds_view(first):
             raise _refusal(f"{name}()")
         return func(*_read_all(args), **_read_all(kwargs))
 
