@@ -151,3 +151,12 @@ def test_gradients_of_dtypes_that_have_no_sum(dtype, device):
     result = px.view(x)[T([2, 2, 0])].get()
     (grad,) = torch.autograd.grad(result, x, T([1.0, 2.0, 4.0], device=device).to(dtype))
     assert_same(grad, T([4.0, 0.0, 3.0]).to(dtype))
+
+
+def test_a_write_to_a_target_that_overlaps_itself(device):
+    old, new = (torch.ones(size, requires_grad=True, device=device) for size in (5, 2))
+    x = old.clone()
+    px.view(x.unfold(0, 2, 1))[1] = new * 3
+    assert x.tolist() == [1, 3, 3, 1, 1]
+    x.backward(torch.arange(5.0, device=device))
+    assert (old.grad.tolist(), new.grad.tolist()) == ([0, 0, 0, 3, 4], [3, 6])

@@ -88,6 +88,17 @@ def test_a_repeating_chain_needs_a_reduction(chain, device):
     assert x[1:3].tolist() == [2, 2]
 
 
+def test_a_target_may_overlap_itself(device):
+    x = ar(7, device=device)
+    windows = px.view(x[1:6].unfold(0, 2, 1), mode="fill")
+    windows[[0, 9]] = 9
+    assert x.tolist() == [0, 9, 9, 3, 4, 5, 6]
+    windows.put(1, reduce="sum")
+    assert x.tolist() == [0, 10, 11, 5, 6, 6, 6]
+    px.view(x.expand(3, 7))[1, [0]] = -1
+    assert x.tolist() == [-1, 10, 11, 5, 6, 6, 6]
+
+
 def test_a_write_through_a_cast_is_refused():
     with pytest.raises(RuntimeError, match="cast"):
         px.view(ar(3)).float().put(1)

@@ -1,4 +1,4 @@
-"""Allocation from host functions."""
+"""Allocation from host functions, and the memory behind a tensor."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 
 from pyindex import private
-from pyindex.host.operand import Operand
+from pyindex.host.operand import Operand, describe
 from pyindex.host.sym import Int, product
 from pyindex.host.trace import Trace
 
@@ -40,3 +40,14 @@ def allocate(
         options = f"dtype={trace.text(dtype)}, device={trace.text(device)}"
         tensor = trace.evaluate(f"{trace.reference(torch.empty_strided)}(*{trace.text(layout)}, {options})")
     return Operand(shape, strides, dtype, device, tensor.text)
+
+
+def overlaps_itself(tensor: torch.Tensor) -> bool:
+    return not tensor.is_contiguous() and describe(tensor).may_overlap()
+
+
+def addresses(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """A flat view of the memory that the tensor spans, and where each of its elements lies in that."""
+    span = describe(tensor).span
+    places = torch.arange(span, device=tensor.device).as_strided(tensor.shape, tensor.stride())
+    return tensor.as_strided([span], [1]), places

@@ -9,6 +9,7 @@ import torch
 
 from pyindex import private
 from pyindex.backends import eager
+from pyindex.backends.memory import addresses, overlaps_itself
 from pyindex.host.operand import Operand, leaves, map_leaves
 from pyindex.host.trace import Handle, Trace
 from pyindex.parse.chain import Chain, Policy, Step, moves_of, policy
@@ -193,8 +194,12 @@ def _shares(
 
 def scatter(chain: Chain, value: torch.Tensor, reduce: str | None) -> None:
     """`kernels.scatter`, differentiable."""
-    linear, indices = Linear.of(chain)
     kernels.check(chain)
+    if overlaps_itself(chain.source):
+        # Autograd would pass the old gradient on through the other elements that share a written address.
+        memory, places = addresses(chain.source)
+        chain = Chain(memory, (("getitem", (places,)), *moves_of(chain.steps)), chain.policy)
+    linear, indices = Linear.of(chain)
     shares = ()
     if reduce and reduce != "sum":
         shares = _shares(linear, indices, chain.source.detach(), value.detach(), reduce)

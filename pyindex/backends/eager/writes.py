@@ -10,6 +10,7 @@ import torch
 from pyindex import private
 from pyindex.backends.eager.entries import NATIVE, moved
 from pyindex.backends.eager.reads import replay
+from pyindex.backends.memory import addresses, overlaps_itself
 from pyindex.parse.chain import Chain, Policy, moves_of
 from pyindex.plan.values import accumulator
 
@@ -37,6 +38,9 @@ def put(chain: Chain, value: torch.Tensor, reduce: str | None) -> None:
     while value.dim() > at.dim() and value.shape[0] == 1:
         value = value[0]
     value, at = value.expand(at.shape).reshape(-1), at.reshape(-1)
+    if private.has_data(source) and private.is_plain(source) and overlaps_itself(source):
+        source, places = addresses(source)
+        at = torch.cat([places.reshape(-1), at.new_full([1], len(source))])[at]
     if _is_sparse(chain, at, value):
         # Duplicates share a slot, so they all write the same result.
         ranked = at.sort().values
