@@ -8,6 +8,7 @@ import numpy
 import torch
 
 from pyindex.fusion.exact import INDEX_TYPES, plan_read, plan_write
+from pyindex.host.operand import leaves
 from pyindex.host.site import Site, Sites, binding
 from pyindex.parse.chain import Chain, Step
 from pyindex.parse.methods import LOOKUP_OPS
@@ -32,8 +33,13 @@ def _is_data(value: Any) -> bool:
 
 def _resolved(chain: Chain, resolver: Resolver) -> Chain | None:
     def resolve(op: str, args: tuple[Any, ...]) -> Step:
+        if op in LOOKUP_OPS:
+            return op, args
         if op != "getitem":
-            return op, args if op in LOOKUP_OPS else resolver.step(op, args)
+            numbers = leaves(args[::2] if op == "repeat_interleave" else args, torch.Tensor)
+            if any(number.dim() or number.dtype not in INDEX_TYPES for number in numbers):
+                raise TypeError
+            return op, resolver.step(op, args)
         if not all(map(_is_data, args[0])):
             raise TypeError
         return op, (tuple([item if isinstance(item, Chain) else resolver.key(item, op) for item in args[0]]),)
