@@ -7,6 +7,7 @@ that might run the user's code raises `UnsafeError`.
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -15,13 +16,13 @@ from typing import Any, Self
 import torch
 
 from pyindex.fusion import exact, signatures
-from pyindex.fusion.syntax import FUNCTIONS, METHODS, PROPERTIES, QUERY_METHODS
+from pyindex.fusion.syntax import FUNCTIONS, MAKERS, METHODS, PROPERTIES, QUERY_METHODS
 from pyindex.fusion.variables import SEQUENCES, Held, UnsafeError, Variables, is_int, require
 from pyindex.host.operand import Operand
 from pyindex.host.sym import Sym, maximum, minimum
 from pyindex.host.trace import Handle, Trace, UnplannableError
 from pyindex.parse.chain import Chain
-from pyindex.parse.methods import ChainMethods, same_device
+from pyindex.parse.methods import LOOKUP_OPS, ChainMethods, same_device
 from pyindex.plan.steps import USER_ERRORS
 
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
@@ -52,6 +53,13 @@ class _Collector(ChainMethods):
 
 def _is_tensor(value: Any) -> bool:
     return isinstance(value, (Operand, Chain, Computed))
+
+
+def _is_inert(value: Any) -> bool:
+    """Whether torch can read the value without running the user's code."""
+    if type(value) in (tuple, list):
+        return all(map(_is_inert, value))
+    return value is None or type(value) in (int, Sym, bool, str, Operand, torch.dtype, torch.device)
 
 
 class Evaluator:
@@ -93,10 +101,10 @@ class Evaluator:
                 return self._computed(node, [self.evaluate(left), self.evaluate(right)])
         raise UnsafeError
 
-    def argument(self, node: ast.expr | None) -> Any:
+    def argument(self, node: ast.expr | None, may_nest: bool = True) -> Any:
         """The value as a step takes it. A chain that cannot be a nested lookup runs first, as written."""
         value = self.variables.bound(self.evaluate(node))
-        if isinstance(value, Chain) and (exact.contains(value, Handle) or not exact.is_index(value)):
+        if isinstance(value, Chain) and (not may_nest or exact.contains(value, Handle) or not exact.is_index(value)):
             assert node is not None
             return Computed(self._as_written(node))
         return value
@@ -159,6 +167,8 @@ class Evaluator:
         callee = self.evaluate(function)
         require(isinstance(callee, Held) and self.variables.type_of(callee) in (types.BuiltinFunctionType, type))
         self._trace.guard(f"{callee.name} is {self._trace.reference(callee.value)}")
+        if callee.value in MAKERS.values():
+            return self._made(node, callee.value)
         if callee.value not in _FUNCTION_NAMES:
             return self._builtin(callee.value, self._items(args, self.argument))
         receiver, args, keywords = (args[0], args[1:], keywords) if args else (keywords[0].value, [], keywords[1:])
@@ -174,14 +184,15 @@ class Evaluator:
         keywords: list[Any],
         is_function: bool = False,
     ) -> Any:
-        values = self._items(args, self.argument)
+        argument = functools.partial(self.argument, may_nest=name in LOOKUP_OPS)
+        values = self._items(args, argument)
         if name in QUERY_METHODS:
             require(isinstance(receiver, Operand) and len(values) <= (name == "size") and all(map(is_int, values)))
             answer = {"size": receiver.shape, "dim": receiver.ndim, "numel": receiver.numel}[name]
             return answer[values[0]] if values else answer
         require(name in METHODS)
         given = list(map(self._sizes, values))
-        named = {keyword.arg: self._sizes(self.argument(keyword.value)) for keyword in keywords}
+        named = {keyword.arg: self._sizes(argument(keyword.value)) for keyword in keywords}
         signatures.check_call(name, is_function, given, named)
         return self._extended(node, receiver, lambda chain: getattr(chain, name)(*given, **named))
 
@@ -190,6 +201,17 @@ class Evaluator:
         if isinstance(value, (Held, list)) or type(value) is tuple:
             return tuple(map(self._sizes, self.variables.unpacked(value)))
         return value
+
+    def _made(self, node: ast.Call, maker: Any) -> Any:
+        """A new index, made from numbers."""
+        values = self._items(node.args, self.argument)
+        if maker is slice:
+            require(not node.keywords)
+            return slice(*map(self.variables.position, values))
+        require(all(keyword.arg in ("dtype", "device") for keyword in node.keywords))
+        values += [self.argument(keyword.value) for keyword in node.keywords]
+        require(_is_inert(values))
+        return (Handle if maker is range else Computed)(self._as_written(node))
 
     def _builtin(self, function: Any, values: list[Any]) -> Any:
         if function is len and len(values) == 1:

@@ -17,9 +17,9 @@ from pyindex.fusion import source
 from pyindex.fusion.rewrite import HELPERS, Helpers, Rewriter
 from pyindex.fusion.sites import Origin
 from pyindex.fusion.source import NoSourceError
-from pyindex.fusion.syntax import FUNCTIONS, Grammar
+from pyindex.fusion.syntax import FUNCTIONS, MAKERS, Grammar
 
-_SPELLINGS = {id(value): name for name, value in {**FUNCTIONS, "torch": torch}.items()}
+_SPELLINGS = {id(value): name for name, value in {**FUNCTIONS, **MAKERS, "torch": torch}.items()}
 
 
 def fused_copy(target: Any) -> Any:

@@ -151,9 +151,13 @@ class Rewriter(ast.NodeTransformer):
         links: list[Link] = []
         while len(links) < MAX_LINKS and (link := self.grammar.link(node)):
             links.insert(0, link)
-            if not all(map(self.grammar.is_plain, link.atoms())):
+            if not all(map(self.grammar.is_made, link.atoms())):
                 break
             node = link.receiver
+        # A site is a little slower with an index that it makes itself, so it does that only to save a copy.
+        for at in reversed(range(len(links))):
+            if not (any(map(may_copy, links[:at])) or all(map(self.grammar.is_plain, links[at].atoms()))):
+                return links[at:]
         return links
 
     def _visit_chain(self, node: ast.expr) -> Any:

@@ -14,12 +14,12 @@ from torch.overrides import TorchFunctionMode
 from pyindex import private
 from pyindex.errors import OutOfRangeError
 from pyindex.fusion import exact, resolving
-from pyindex.fusion.arguments import CANNOT_FUSE, Evaluator
+from pyindex.fusion.arguments import CANNOT_FUSE, Computed, Evaluator
 from pyindex.fusion.source import compile_first, define
 from pyindex.fusion.syntax import Link, joined, may_copy, parameter
 from pyindex.fusion.variables import Held, Variables, require
 from pyindex.host.operand import Operand
-from pyindex.host.site import Site
+from pyindex.host.site import Site, binding
 from pyindex.host.trace import Handle, Trace, UnplannableError
 from pyindex.parse.chain import Chain
 from pyindex.plan.values import Scalar
@@ -146,6 +146,10 @@ def _plan_write(trace: Trace, chain: Chain, words: Chain | Scalar) -> Any:
 
 
 def _plan_read(trace: Trace, chain: Chain) -> Any:
+    if exact.contains(chain, Computed):
+        # Most computed tensors are plain indices, with nothing to resolve.
+        site = Site(binding(exact.plan_read), resolving.resolve_and_read)
+        return trace.evaluate(f"{trace.reference(site)}.run({trace.text(chain)})")
     return _plan_either(trace, exact.plan_read, resolving.resolve_and_read, chain)
 
 

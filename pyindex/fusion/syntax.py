@@ -18,6 +18,8 @@ FUNCTIONS = {name: function for name in METHODS if callable(function := getattr(
 #: Calls that only read metadata or numbers.
 QUERY_METHODS = frozenset(("size", "dim", "numel"))
 QUERY_FUNCTIONS: dict[str, Callable[..., Any]] = {"len": len, "min": min, "max": max, "int": int}
+#: Calls that make an index from numbers.
+MAKERS: dict[str, Any] = {"arange": torch.arange, "tensor": torch.tensor, "range": range, "slice": slice}
 
 _GATHERS = frozenset((*LOOKUP_OPS, "flip", "roll", "repeat", "repeat_interleave"))
 _VIEWS = PROPERTIES | {
@@ -173,6 +175,15 @@ class Grammar(NamedTuple):
     def is_plain(self, tree: ast.AST) -> bool:
         """Whether the expression has no effects if its values are of the types that a site knows."""
         return all(map(self._is_plain_node, _nodes(tree)))
+
+    def is_made(self, tree: ast.AST) -> bool:
+        """`is_plain`, but it may also make indices, as `torch.arange(n)` does."""
+        return all(self._is_plain_node(node) or self._is_maker(node) for node in _nodes(tree))
+
+    def _is_maker(self, node: ast.AST) -> bool:
+        if not isinstance(node, ast.Call) or any(keyword.arg is None for keyword in node.keywords):
+            return False
+        return (self._function_name(node.func) or getattr(node.func, "id", None)) in MAKERS
 
     def _is_plain_node(self, node: ast.AST) -> bool:
         match node:

@@ -68,6 +68,8 @@ class Variables:
         if kind is slice:
             fields = [self._field(value, name) for name in ("start", "stop", "step")]
             return slice(*[self.position(self.bound(field)) for field in fields])
+        if kind is numpy.int64:
+            return self._trace.integer(f"int({value.name})", int(value.value))
         if kind in (range, numpy.ndarray) or issubclass(kind, numpy.integer):
             return Handle(value.name)
         require(not issubclass(kind, tuple))
