@@ -103,6 +103,11 @@ def test_an_entry_is_judged_at_its_own_step(device):
         view.narrow(0, 5, 2)
 
 
+def test_a_list_of_floats_is_not_rounded():
+    with pytest.raises(IndexError, match="index 16777217 "):
+        px.view(ar(3))[[2.0**24 + 1]]
+
+
 def test_negative_steps(device):
     assert px.view(ar(6, device=device))[::-2].tolist() == [5, 3, 1]
 

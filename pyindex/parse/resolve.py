@@ -133,12 +133,14 @@ class Resolver:
                 return Take(torch.tensor(items, dtype=torch.int64, device=self.device), extremes)
             words = array.array("q", list(items) if isinstance(items, bytearray) else items)
             return Take(self._entries(torch.frombuffer(words, dtype=torch.int64)), extremes)
-        entries = torch.tensor(_unwrapped(items, 0), dtype=torch.uint8 if _is_uint8(items) else None, device="cpu")
+        numbers = _unwrapped(items, 0)
+        entries = torch.tensor(numbers, dtype=torch.uint8 if _is_uint8(items) else None, device="cpu")
         if entries.dtype in MASK_DTYPES:
             return self._tensor_item(entries, op)
         if op != "getitem" and entries.numel() and not is_integral(entries.dtype):
             raise TypeError(f"lists used as indices must hold integers or bools, not {entries.dtype}")
-        entries = entries.long()
+        if entries.dtype != torch.int64:
+            entries = torch.tensor(numbers, dtype=torch.int64, device="cpu")
         if entries.numel() == 0 or torch.compiler.is_compiling():
             return Take(entries.to(self.device))
         return Take(entries.to(self.device), (int(entries.min()), int(entries.max())))
