@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
+from torch.utils.checkpoint import checkpoint
 
 import pyindex as px
 from pyindex import private
@@ -160,3 +161,19 @@ def test_a_write_to_a_target_that_overlaps_itself(device):
     assert x.tolist() == [1, 3, 3, 1, 1]
     x.backward(torch.arange(5.0, device=device))
     assert (old.grad.tolist(), new.grad.tolist()) == ([0, 0, 0, 3, 4], [3, 6])
+
+
+def _written(x, wrap=px.view):
+    y = x.sin()
+    wrap(y)[T([2, 0])] = x[1].cos()
+    return y.sin()
+
+
+def test_a_write_under_checkpointing(device):
+    x = _leaf(3, 2, device=device)
+    expected = torch.autograd.grad(_written(x, lambda y: y).sum(), x)
+    torch.testing.assert_close(torch.autograd.grad(checkpoint(_written, x, use_reentrant=False).sum(), x), expected)
+
+
+def test_batched_gradients_of_a_write():
+    assert gradcheck(_written, _leaf(3, 2), check_batched_grad=True)

@@ -77,6 +77,17 @@ class Linear(NamedTuple):
                 return _Transpose.apply(self, value, *indices)
             return self.sum_back(value, indices)
 
+    def write(
+        self, target: torch.Tensor, value: torch.Tensor, reduce: str | None, indices: Sequence[torch.Tensor]
+    ) -> torch.Tensor:
+        chain = self.chain(target, indices)
+        if private.is_plain(target) and private.is_plain(value):
+            with backend(self.backend):
+                scatter(chain, value, reduce)
+        else:
+            eager.put(chain, value, reduce)
+        return target
+
     def sum_back(self, value: torch.Tensor, indices: Sequence[torch.Tensor]) -> torch.Tensor:
         return sums.accumulate(self.shape, self.strides, self.chain(value, indices), self.dtypes, self.first_sum)
 
@@ -89,7 +100,10 @@ def _keep(ctx: Any, linear: Linear, indices: Sequence[torch.Tensor]) -> None:
 
 
 def _kept(ctx: Any) -> tuple[torch.Tensor, ...]:
-    """As in torch, a step that saves nothing may be differentiated again after its graph was freed."""
+    """The indices, which checkpointing lets a backward ask for only once.
+
+    As in torch, a step that saves nothing may be differentiated again after its graph was freed.
+    """
     return ctx.saved_tensors if ctx.has_indices else ()
 
 
@@ -154,7 +168,7 @@ class _Write(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             of_target = grad * ctx.shares[0] if ctx.shares else grad
             if not ctx.reduce:
-                of_target = _write_derivative(ctx, grad.clone(), grad.new_zeros(()), None)
+                of_target = ctx.linear.write(grad.clone(), grad.new_zeros(()), None, indices)
         if ctx.needs_input_grad[1]:
             of_value = ctx.linear.read(grad, indices)
             of_value = of_value * ctx.shares[1] if ctx.shares else of_value
@@ -167,17 +181,7 @@ class _Write(torch.autograd.Function):
         target, value = tangents[:2]
         if ctx.shares:
             target, value = target.mul_(ctx.shares[0]), value * ctx.shares[1]
-        return _write_derivative(ctx, target, value, ctx.reduce and "sum")
-
-
-def _write_derivative(ctx: Any, target: torch.Tensor, value: torch.Tensor, reduce: str | None) -> torch.Tensor:
-    chain = ctx.linear.chain(target, _kept(ctx))
-    if private.is_plain(target) and private.is_plain(value):
-        with backend(ctx.linear.backend):
-            scatter(chain, value, reduce)
-    else:
-        eager.put(chain, value, reduce)
-    return target
+        return ctx.linear.write(target, value, ctx.reduce and "sum", _kept(ctx))
 
 
 def _shares(

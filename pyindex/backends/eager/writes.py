@@ -74,7 +74,7 @@ def _updated(old: torch.Tensor, at: torch.Tensor, value: torch.Tensor, reduce: s
 
 def _last_wins(old: torch.Tensor, at: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     order = torch.arange(at.numel(), device=at.device)
-    last = torch.zeros_like(old, dtype=torch.int64).scatter_reduce(0, at, order, "amax")[at]
+    last = at.new_zeros(old.shape).scatter_reduce(0, at, order, "amax")[at]
     if not (value.requires_grad and private.has_data(value)):
         return old.index_put((at,), value if value.requires_grad else value[last])
     # In torch every duplicate gets the gradient, so autograd must not see the winners being picked.
