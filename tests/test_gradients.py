@@ -177,3 +177,14 @@ def test_a_write_under_checkpointing(device):
 
 def test_batched_gradients_of_a_write():
     assert gradcheck(_written, _leaf(3, 2), check_batched_grad=True)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "triton"], indirect=True)
+def test_a_refused_write_leaves_the_history_alone(device):
+    with torch.inference_mode():
+        index = T([0], device=device)
+    x = _leaf(2, device=device)
+    y = x.clone()
+    with pytest.raises(RuntimeError, match="Inference tensors"):
+        px.view(y)[index] = 5
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [1, 1]

@@ -204,6 +204,10 @@ def scatter(chain: Chain, value: torch.Tensor, reduce: str | None) -> None:
         memory, places = addresses(chain.source)
         chain = Chain(memory, (("getitem", (places,)), *moves_of(chain.steps)), chain.policy)
     linear, indices = Linear.of(chain)
+    saves = torch.is_grad_enabled() and (chain.source.requires_grad or value.requires_grad)
+    if saves and any(index.is_inference() for index in indices):
+        # Autograd would refuse too, but only after it had put the write into the target's history.
+        raise RuntimeError("Inference tensors cannot be saved for backward: index with a clone")
     shares = ()
     if reduce and reduce != "sum":
         shares = _shares(linear, indices, chain.source.detach(), value.detach(), reduce)
