@@ -1,6 +1,8 @@
 """The timer and `px.bench`. No test depends on how long anything takes."""
 
+import dataclasses
 import json
+import random
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import torch
 import pyindex as px
 from pyindex.tools import timer
 from pyindex.tools.meters import Meter, machine
+from pyindex.tools.outputs import compare
 from pyindex.tools.report import Report
 from pyindex.tools.results import OURS
 from pyindex.tools.timer import MismatchError, Way, Workload, measure
@@ -131,6 +134,40 @@ def test_bench_leaves_written_arguments_as_they_were(inference):
     assert_same(x.clone(), ar(8))
 
 
+@dataclasses.dataclass(slots=True)
+class Output:
+    rows: torch.Tensor
+
+
+class Cache:
+    def __init__(self, rows):
+        self.rows, self.itself, self.method = rows, self, self.__init__
+
+
+@pytest.mark.parametrize("wrap", [Output, Cache, torch.Tensor.to_sparse])
+def test_bench_checks_the_tensors_inside_a_result(wrap):
+    report = px.bench(lambda x, i: wrap(x[i]), ar(4, 4), T([1, 2]), seconds=0.001, compile=False)
+    assert report["fuse"].seconds > 0
+    with pytest.raises(AssertionError):
+        compare(wrap(ar(2)), wrap(ar(2) + 1))
+
+
+def test_bench_leaves_an_object_that_it_writes_to_as_it_was():
+    def bump(cache, i):
+        cache.rows[i] += 1
+
+    cache = Cache(ar(8))
+    px.bench(bump, cache, T([1, 5]), seconds=0.001, compile=False)
+    assert_same(cache.rows, ar(8))
+
+
+def test_bench_gives_every_way_the_same_random_numbers():
+    def shuffled(x):
+        return x[np.random.permutation(9)][:, random.sample(range(9), 9)]
+
+    assert px.bench(shuffled, ar(9, 9), seconds=0.001, compile=False)["fuse"].note == ""
+
+
 class Noisy(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -174,5 +211,7 @@ def test_bench_refuses_what_it_cannot_time():
         px.bench(rows, [1, 2], 0)
     with pytest.raises(ValueError, match="only CPU and CUDA"):
         px.bench(rows, ar(3, device="meta"), 0, compile=False)
+    with pytest.raises(TypeError, match="returns a View"):
+        px.bench(lambda x, i: px.view(x)[i], ar(3), T([0]))
     with pytest.raises(IndexError):
         px.bench(rows, ar(3), T([3]))

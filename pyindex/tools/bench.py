@@ -13,7 +13,7 @@ import pyindex
 from pyindex import private
 from pyindex.fusion.rewrite import HELPERS
 from pyindex.tools.meters import Args, machine
-from pyindex.tools.outputs import copy_of, tensors_in, with_copies
+from pyindex.tools.outputs import copy_of, flatten, tensors_in, with_copies
 from pyindex.tools.report import Report, progress
 from pyindex.tools.results import EAGER, OURS
 from pyindex.tools.timer import Way, Workload, compiled, measure
@@ -72,6 +72,8 @@ def _rehearse(fn: Callable[..., Any], args: Args) -> tuple[torch.device, list[in
         copies = copy_of(args)
     before = [_stamps(arg) for arg in copies]
     result = fn(*copies)
+    if any(isinstance(leaf, pyindex.View) for leaf in flatten(result)):
+        raise TypeError("the function returns a View, which moves no data: end its chain with get()")
     written = [at for at, arg in enumerate(copies) if _stamps(arg) != before[at]]
     devices = [tensor.device for tensor in tensors_in((args, result))]
     if not devices:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -13,13 +16,32 @@ from pyindex import private
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def flatten(value: Any) -> Iterator[Any]:
-    """The leaves of nested tuples, lists and dicts."""
+def _is_opaque(value: Any) -> bool:
+    """Whether `==` cannot tell the value's copy from any other."""
+    return callable(value) or type(value).__eq__ is object.__eq__
+
+
+def _fields(value: Any) -> list[Any] | None:
+    """What a dataclass, an `nn.Module` or an ordinary object holds."""
+    if isinstance(value, ModuleType) or inspect.isclass(value) or inspect.isroutine(value):
+        return None
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    is_record = isinstance(value, SimpleNamespace) or (_is_opaque(value) and hasattr(value, "__dict__"))
+    return list(vars(value).values()) if is_record else None
+
+
+def flatten(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """The leaves of nested tuples, lists, dicts and objects. Each object is opened once."""
+    seen = set() if seen is None else seen
     if isinstance(value, (tuple, list, Mapping)):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from flatten(item)
-    else:
+            yield from flatten(item, seen)
+    elif (fields := _fields(value)) is None:
         yield value
+    elif id(value) not in seen:
+        seen.add(id(value))
+        yield from flatten(fields, seen)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -67,6 +89,8 @@ def _compare_leaf(actual: Any, expected: Any, bitwise: bool) -> bool:
     if not isinstance(expected, torch.Tensor):
         if hasattr(expected, "__array_interface__"):
             return _compare_leaf(actual, torch.as_tensor(expected), bitwise)
+        if _is_opaque(expected) and type(actual) is type(expected):
+            return True
         if isinstance(expected, (int, float, complex)):
             torch.testing.assert_close(actual, expected, equal_nan=True)
         elif actual != expected:
@@ -77,6 +101,8 @@ def _compare_leaf(actual: Any, expected: Any, bitwise: bool) -> bool:
         # NumPy has no bfloat16, and moves its bits as int16.
         if (actual.dtype, expected.dtype) == (torch.int16, torch.bfloat16):
             actual = actual.view(expected.dtype)
+    if expected.layout != torch.strided and not expected.is_nested:
+        actual, expected = actual.to_dense(), expected.to_dense()
     alike = (actual.shape, actual.dtype, actual.device) == (expected.shape, expected.dtype, expected.device)
     if alike and torch.equal(as_words(actual), as_words(expected)):
         return True

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy
 import torch
 
 from pyindex.tools.meters import Args, Meter, Run, meter_for, seconds_kept_waiting
@@ -137,10 +138,22 @@ def _size(workload: Workload, args: Args) -> int:
     return workload.size(way.unpack(_callable(way)(*way.prepare(args))), args)
 
 
+@contextmanager
+def _same_draws(device: torch.device) -> Iterator[None]:
+    """Rewind the random generators of torch, NumPy and Python afterwards, so that each way meets the same numbers."""
+    pythons, numpys = random.getstate(), numpy.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            yield
+    finally:
+        random.setstate(pythons)
+        numpy.random.set_state(numpys)
+
+
 def _first_call(workload: Workload, way: Way, args: Args, meter: Meter) -> tuple[tuple[Any, Any], float]:
     """The result and the written arguments of a call on copies of those, and its time."""
     own = with_copies(args, workload.written)
-    with torch.random.fork_rng(devices=[workload.device] if workload.device.type == "cuda" else []):
+    with _same_draws(workload.device):
         meter.wait()
         start = time.perf_counter()
         result = _callable(way)(*way.prepare(own))
