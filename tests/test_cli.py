@@ -97,6 +97,7 @@ def test_bench_has_a_built_in_set(run, monkeypatch):
         ("explain", "required: EXPR"),
         ("explain 'x[i]' 'x=f32[4]' 'i=[2]'", "'i=i64[2048]'"),
         ("explain 'x[0] = 1' 'x=f32[4]'", "describes a read"),
+        ("bench 'x[i][0] = 1' 'x=f32[4]' 'i=i64[2]'", "temporary copy"),
         ("explain 'x[0]' 'x=f32[4]' --assembly", "--target sm_90"),
         ("explain 'x[0]' 'x=f32[4]' --tagret sm_90", "unrecognized arguments: --tagret"),
         ("bench 'x[i]' 'x=i32[4]' 'i=i64[2]' --backward --no-compile", "floating-point"),

@@ -78,6 +78,8 @@ class _Probe(ChainMethods):
         return self
 
     def _assign(self, op: str, key: Any, value: Any) -> None:
+        if self.chain.explain().kernels:
+            raise UsageError("eager torch would write to a temporary copy: put the index tensors in the last subscript")
         self.findings.view = self._step(op, (key,)).chain
 
     def _to_device(self, device: Any) -> builtins.bool:
