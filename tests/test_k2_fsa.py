@@ -197,3 +197,14 @@ def test_copies(requires_grad):
     assert fsa.num_arcs
     for other in (pickle.loads(pickle.dumps(fsa)), copy.deepcopy(fsa), loaded):
         assert (contents(other), other.requires_grad) == (contents(fsa), requires_grad)
+
+
+def test_a_view_assigned_as_an_attribute_follows_the_arcs():
+    fsas = k2.create_fsa_vec([k2.Fsa.from_str("0 1 -1\n1"), k2.Fsa.from_str("0 1 3\n1 2 -1\n2")])
+    fsas.words = px.view(torch.tensor([7, 8, 9])).flip(0)
+    assert k2.index_fsa(fsas, torch.tensor([1])).words.tolist() == [8, 7]
+
+
+def test_aux_labels_span_all_of_int32():
+    text = "0 1 -1 -2147483648 2147483647 0.5\n1"
+    assert k2.Fsa.from_str(text, 2).to_str() == text

@@ -14,6 +14,7 @@ from pyindex.k2.text import parse, written
 from pyindex.parse.resolve import integer
 from pyindex.ragged import Ragged
 from pyindex.ragged.shape import Device
+from pyindex.views import View
 
 #: An attribute with one row for each arc.
 PerArc = torch.Tensor | Ragged
@@ -215,6 +216,7 @@ class Fsa:
             raise ValueError(f"{name} must be 1-D, not of shape {list(value.shape)}")
 
     def __setattr__(self, name: str, value: Any) -> None:
+        value = value.get() if isinstance(value, View) else value
         if hasattr(Fsa, name):
             return object.__setattr__(self, name, value)
         per_arc = isinstance(value, (torch.Tensor, Ragged))

@@ -29,7 +29,7 @@ class Parsed(NamedTuple):
 
 def _integer(word: str) -> int:
     value = number(word)
-    if not isinstance(value, int) or abs(value) > INT32_MAX:
+    if not isinstance(value, int) or not -INT32_MAX - 1 <= value <= INT32_MAX:
         raise ValueError(f"states and labels are 32-bit integers, and {quoted(word)} is not one")
     return value
 
