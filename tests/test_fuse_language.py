@@ -517,5 +517,14 @@ def test_a_shallow_copy_of_a_fused_module_reads_its_own_attributes(duplicate):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_graph_module_may_be_edited_after_fuse():
+    module = px.fuse(torch.fx.symbolic_trace(lambda x, i: x[i]))
+    *_, output = module.graph.nodes
+    with module.graph.inserting_before(output):
+        output.args = (module.graph.call_method("neg", output.args),)
+    module.recompile()
+    assert module(torch.arange(3), torch.tensor([2, 1])).tolist() == [-2, -1]
+
+
 def test_torchscript_reads_a_fused_module_as_written():
     assert_same(torch.jit.script(px.fuse(Picker()))(I), EXPECTED)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
+from torch.fx import GraphModule
 from torch.nn import Module
 
 from pyindex import private
@@ -17,9 +18,12 @@ from pyindex.fusion.functions import fused_copy
 
 
 def fuse_forward(module: Module) -> None:
-    """A `forward` that was set on the instance stays, since something else has put it there."""
+    """A `forward` that was set on the instance stays, since something else has put it there.
+
+    So does a `GraphModule`'s, which `recompile()` replaces on the class.
+    """
     function = inspect.getattr_static(type(module), "forward")
-    if "forward" in vars(module) or not isinstance(function, FunctionType):
+    if "forward" in vars(module) or isinstance(module, GraphModule) or not isinstance(function, FunctionType):
         return
     if (fused := fused_copy(function)) is not function:
         for name, method in {"forward": fused, **_COPIERS}.items():
