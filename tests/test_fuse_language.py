@@ -516,7 +516,6 @@ def test_a_shallow_copy_of_a_fused_module_reads_its_own_attributes(duplicate):
     assert_one_kernel(lambda: twin(I), EXPECTED + 1)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_a_graph_module_may_be_edited_after_fuse():
     module = px.fuse(torch.fx.symbolic_trace(lambda x, i: x[i]))
     *_, output = module.graph.nodes
@@ -526,5 +525,6 @@ def test_a_graph_module_may_be_edited_after_fuse():
     assert module(torch.arange(3), torch.tensor([2, 1])).tolist() == [-2, -1]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_torchscript_reads_a_fused_module_as_written():
     assert_same(torch.jit.script(px.fuse(Picker()))(I), EXPECTED)
