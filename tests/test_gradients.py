@@ -188,3 +188,13 @@ def test_a_refused_write_leaves_the_history_alone(device):
     with pytest.raises(RuntimeError, match="Inference tensors"):
         px.view(y)[index] = 5
     assert torch.autograd.grad(y.sum(), x)[0].tolist() == [1, 1]
+
+
+def test_an_undefined_gradient_stays_undefined(device):
+    class Cut(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, grad: None)
+
+    x = _leaf(3, device=device)
+    Cut.apply(px.view(x)[T([0, 2], device=device)].get()).sum().backward()
+    assert x.grad is None

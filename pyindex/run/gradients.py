@@ -113,12 +113,13 @@ class _Read(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, linear: Linear, result: list[Any], source: torch.Tensor, *indices: torch.Tensor) -> Any:
         _keep(ctx, linear, indices)
+        ctx.set_materialize_grads(False)
         return result[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> Any:
-        indices = _kept(ctx)
-        return None, None, ctx.linear.transpose(grads[0], indices), *[None] * len(indices)
+        indices, (grad,) = _kept(ctx), grads
+        return None, None, None if grad is None else ctx.linear.transpose(grad, indices), *[None] * len(indices)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: torch.Tensor) -> Any:
