@@ -236,3 +236,8 @@ def test_repr():
     assert repr(px.Ragged([range(1000)])) == "Ragged([[0, 1, 2, ..., 997, 998, 999]], dtype=torch.int32)"
     assert repr(px.Ragged(ROWS).to("meta")) == "Ragged(tot_sizes=(3, 3), dtype=torch.int32, device='meta')"
     assert len(repr(px.Ragged(torch.zeros(7, 7, 7, 7, 7, 7)))) < 2000
+
+
+def test_a_given_device_overrides_the_default_one():
+    with torch.device("meta"):
+        assert px.Ragged([[1, 2], []], device="cpu").tolist() == [[1, 2], []]

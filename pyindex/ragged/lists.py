@@ -55,7 +55,7 @@ def _default_dtype(items: list[Any], kinds: set[type]) -> torch.dtype:
     return torch.float32 if all(issubclass(kind, numbers.Real) for kind in kinds) else torch.complex64
 
 
-def _numbers(items: list[Any], splits: list[list[int]], dtype: torch.dtype | None) -> torch.Tensor:
+def _numbers(items: list[Any], splits: list[list[int]], dtype: torch.dtype | None, device: Any) -> torch.Tensor:
     kinds = set(map(type, items))
     if kinds == {torch.Tensor} and all(item.dim() == 0 for item in items):
         return torch.stack(items).to(dtype=dtype)
@@ -76,7 +76,7 @@ def _numbers(items: list[Any], splits: list[list[int]], dtype: torch.dtype | Non
                 checked_fill(items[position], dtype)
             except ValueError:
                 raise ValueError(f"item {_place(position, splits)}, {items[position]}, does not fit {dtype}") from None
-    return torch.tensor(items, dtype=dtype)
+    return torch.tensor(items, dtype=dtype, device=device)
 
 
 def _joined(rows: list[Any], splits: list[list[int]], dtype: torch.dtype | None) -> torch.Tensor:
@@ -92,7 +92,9 @@ def _joined(rows: list[Any], splits: list[list[int]], dtype: torch.dtype | None)
     return torch.cat(filled).to(dtype=dtype)
 
 
-def flattened(data: Sequence[Any], dtype: torch.dtype | None) -> tuple[torch.Tensor, list[list[int]]]:
+def flattened(
+    data: Sequence[Any], dtype: torch.dtype | None, device: Any = None
+) -> tuple[torch.Tensor, list[list[int]]]:
     """The values, and the row splits of each axis."""
     _check_depth(data)
     items = list(data)
@@ -108,7 +110,7 @@ def flattened(data: Sequence[Any], dtype: torch.dtype | None) -> tuple[torch.Ten
             return _joined(items, splits, dtype), [*splits, edges]
         splits.append(edges)
         items = list(itertools.chain.from_iterable(items))
-    return _numbers(items, splits, dtype), splits
+    return _numbers(items, splits, dtype, device), splits
 
 
 def nested(items: list[Any], splits: Sequence[torch.Tensor]) -> list[Any]:

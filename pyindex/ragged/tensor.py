@@ -33,7 +33,7 @@ class Ragged:
         if dtype is not None and not isinstance(dtype, torch.dtype):
             raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}: row splits go to from_splits")
         if isinstance(data, (str, list, tuple)) or (lists.is_array(data) and data.dtype == object):
-            values, edges = lists.flattened(text.parse(data) if isinstance(data, str) else data, dtype)
+            values, edges = lists.flattened(text.parse(data) if isinstance(data, str) else data, dtype, device)
             splits: Sequence[torch.Tensor] = splits_from_lists(edges, values.device)
         elif isinstance(data, Ragged) or getattr(data, "is_nested", False):
             values, splits = (data if isinstance(data, Ragged) else Ragged.from_nested(data))._parts()
