@@ -176,6 +176,14 @@ def test_autocast(f, backend, device):
     torch.testing.assert_close(*[torch.autograd.grad(result[1].sum(), x) for result in results])
 
 
+def test_float16_under_bfloat16_autocast(device):
+    x = torch.zeros(2, dtype=torch.float16, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        px.view(x)[[1]] = 3.0
+        assert px.view(x, mode="fill", fill=7)[:0][[1]].tolist() == [7]
+    assert x.tolist() == [0, 3]
+
+
 def test_inference_mode(f):
     outside = nn.Parameter(torch.rand(4, 6))
     f(outside, I, J)

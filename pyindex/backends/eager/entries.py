@@ -73,8 +73,13 @@ def with_a_row(tensor: torch.Tensor, dim: int, context: Context) -> torch.Tensor
     """The tensor, with one position in an empty `dim` if that is needed to read the fill."""
     if tensor.shape[dim] != 0 or context.policy.mode not in ("fill", "k2"):
         return tensor
-    shape = [*tensor.shape[:dim], 1, *tensor.shape[dim + 1 :]]
-    return moved(lambda words: torch.cat([words, words.new_zeros(shape)], dim), tensor)
+    return with_zeros(tensor, dim)
+
+
+def with_zeros(tensor: torch.Tensor, dim: int) -> torch.Tensor:
+    """The tensor, with one more position at the end of `dim`. `cat` would refuse float16 under the CPU's autocast."""
+    padding = [0, 0] * (tensor.dim() - dim - 1) + [0, 1]
+    return moved(lambda words: torch.constant_pad_nd(words, padding), tensor)
 
 
 def filled(result: torch.Tensor, inside: torch.Tensor | None, trailing: int, context: Context) -> torch.Tensor:

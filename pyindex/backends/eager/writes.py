@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from pyindex import private
-from pyindex.backends.eager.entries import NATIVE, moved
+from pyindex.backends.eager.entries import NATIVE, moved, with_zeros
 from pyindex.backends.eager.reads import replay
 from pyindex.backends.memory import addresses, overlaps_itself
 from pyindex.parse.chain import Chain, Policy, moves_of
@@ -48,7 +48,7 @@ def put(chain: Chain, value: torch.Tensor, reduce: str | None) -> None:
         new = _updated(source[_coordinates(ranked, source.shape)], slot, value, reduce)
         source.index_put_(_coordinates(at, source.shape), new[slot])
     else:
-        old = moved(lambda words: torch.cat([words.reshape(-1), words.new_zeros(1)]), source)
+        old = with_zeros(source.reshape(-1), 0)
         source.copy_(_updated(old, at, value, reduce)[:-1].view(source.shape))
 
 
