@@ -96,7 +96,7 @@ class RandomChain:
         self.names[name] = value
         return name
 
-    def _index(self, shape, size, from_end):
+    def _index(self, shape, size, from_end, is_key=False):
         """The names of an index for pyindex, and of the one that makes eager torch do the same."""
         low, high = -size * from_end, size
         if self.mode in ("fill", "clip", "wrap") and size:
@@ -114,7 +114,8 @@ class RandomChain:
             at = torch.where((at < 0) | (at >= size), size, at)
         elif size:
             at = at.clamp(0, size - 1) if self.mode == "clip" else at % size
-        like = torch.empty_strided(shape, entries.stride(), dtype=torch.int64)
+        as_given = is_key and dtype == torch.int32 and self.mode in ("raise", "check")
+        like = torch.empty_strided(shape, entries.stride(), dtype=dtype if as_given else torch.int64)
         like.as_strided(*_stored(like)).copy_(at[tuple(slice(n) for n in _stored(like)[0])])
         given = torch.empty_strided(shape, entries.stride(), dtype=dtype, device=self.device)
         given.as_strided(*_stored(given)).copy_(entries.as_strided(*_stored(entries)))
@@ -286,7 +287,7 @@ class RandomChain:
             kind = form.choice(["all", "slice", "slice", "int", "new", "take", "take", "take", "list", "mask", "0-d"])
             if kind in ("take", "list"):
                 sizes = [size if form.random() < 0.8 else 1 for size in block[form.randrange(len(block)) :]]
-                index, eager = self._index(sizes if kind == "take" else sizes[-1:], shape[dim], from_end=True)
+                index, eager = self._index(sizes if kind == "take" else sizes[-1:], shape[dim], True, is_key=True)
                 pairs.append((index if kind == "take" else f"{index}.tolist()", eager))
                 looked_up.append(dim)
             elif kind == "mask" and not looked_up:

@@ -32,6 +32,12 @@ def test_an_index_orders_dimensions_of_size_one():
     assert px.view(x)[key].get().stride() == x[key].stride()
 
 
+def test_a_broadcast_int32_index_orders_the_result_as_in_torch(device):
+    x, rows = ar(5, 6, device=device), torch.zeros(1, 1, dtype=torch.int32, device=device)
+    columns = ar(4, 3, device=device).t() % 6
+    assert px.view(x)[rows, columns].get().stride() == x[rows, columns].stride()
+
+
 def test_every_small_slice():
     bounds = [None, *range(-5, 6)]
     for size in (0, 1, 4):

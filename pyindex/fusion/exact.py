@@ -40,21 +40,14 @@ def contains(value: Any, kind: type) -> bool:
 
 
 def _is_as_in_torch(op: str, args: tuple[Any, ...]) -> bool:
-    """Whether torch takes this step, and lays its result out as the planner does."""
+    """Whether torch takes this step."""
     items = key_items(args[0]) if op == "getitem" else args[1:] if op in LOOKUP_OPS else ()
     if any(isinstance(item, slice) and item.step is not None and item.step < 0 for item in items):
         return False
     indices = [
         compose(item) if isinstance(item, Chain) else item for item in items if isinstance(item, (Operand, Chain))
     ]
-    if all(index.dtype == torch.int64 for index in indices):
-        return True
-    if op == "take_along_dim" or any(index.dtype not in INDEX_TYPES for index in indices):
-        return False
-    # torch widens an int32 index after broadcasting it, and that copy then outvotes a transposed index.
-    return len(indices) == 1 or all(
-        layout.stride_order(index.shape, index.strides) == list(range(index.ndim)) for index in indices
-    )
+    return all(index.dtype in ((torch.int64,) if op == "take_along_dim" else INDEX_TYPES) for index in indices)
 
 
 def _composed(chain: Chain) -> AddressMap | None:

@@ -136,7 +136,10 @@ def _apply_broadcast(plan: AddressMap, pending: list[_Lookup], at: int | None, o
         own = [
             dim.stride if dim.size == size else 0 for dim, size in zip(index.dims, sizes[-index.ndim :], strict=True)
         ]
-        block_strides.append([0] * (len(sizes) - index.ndim) + own)
+        strides = [0] * (len(sizes) - index.ndim) + own
+        # torch widens an int32 index after broadcasting it, and that copy can outvote a transposed index.
+        widened = index.dtype == torch.int32 and len(pending) > 1 and plan.policy.raises
+        block_strides.append(layout.preserved_strides(sizes, strides) if widened else strides)
         plan.look_up(plan.dims[position], number, index, block, from_end=isinstance(indexer, Take))
     taken = {lookup.position for lookup in pending}
     kept = [dim for position, dim in enumerate(plan.dims) if position not in taken]
