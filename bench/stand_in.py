@@ -1,6 +1,6 @@
 """A stand-in for a GPU's driver.
 
-CPU tensors take the GPU's road: `kernel[grid](...)`, Triton's argument binding and its compiler. Only the compiled code
+CPU tensors take the GPU's road: Triton's argument binding, its compiler and its loader. Only the compiled code
 is not run: the launcher gives the arguments that it receives to the interpreter, or drops them.
 """
 

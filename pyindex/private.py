@@ -16,6 +16,8 @@ _guards: Any = torch._C._dynamo.guards
 
 #: `torch.empty_strided` for the CPU at half the cost; Inductor's generated code calls it too.
 empty_strided_cpu: Callable[..., torch.Tensor] = _guards._empty_strided_cpu
+#: The same for the current GPU.
+empty_strided_gpu: Callable[..., torch.Tensor] = _guards._empty_strided_cuda
 
 #: Source text for host functions, true while any tensor may carry a forward-mode tangent.
 DUAL_LEVEL_ACTIVE = "{}._current_level >= 0"
@@ -167,9 +169,15 @@ def triton_compile(
     return compile(ASTSource(kernel, signature, constants, attributes), target=gpu, options=parsed.__dict__)
 
 
-def triton_load(kernel: Any, count: int, options: dict[str, Any]) -> None:
-    """Compile a kernel of `count` int64 parameters and load it on the current device, without launching it."""
-    kernel.warmup(*[0] * count, grid=(1,), **options)._init_handles()
+def triton_load(kernel: Any, count: int, options: dict[str, Any]) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """Compile a kernel of `count` int64 parameters and load it on the current device, without launching it.
+
+    Gives `launch` and `handles` for `launch(x, y, z, stream, *handles, *args)`, the call that `kernel[grid]` ends in.
+    The steps before it only choose a specialisation, and the kernel must have none. Triton's launch hooks are not run.
+    """
+    binary = kernel.warmup(*[0] * count, grid=(1,), **options)
+    binary._init_handles()
+    return binary.run, (binary.function, binary.packed_metadata, None, None, None)
 
 
 def triton_favours_last_dim() -> bool:

@@ -27,6 +27,12 @@ def _advise_huge_pages(tensor: torch.Tensor) -> None:
     _madvise(start + skip, tensor.nbytes - skip, _HUGE_ADVICE)
 
 
+def is_current(trace: Trace, gpu: int) -> bool:
+    """Whether the GPU with this number is the thread's current one, with a guard that it stays so."""
+    current = torch.cuda.current_device
+    return torch.cuda.device_count() < 2 or trace.test(f"{trace.reference(current)}() == {gpu}", current() == gpu)
+
+
 def allocate(
     trace: Trace, shape: Sequence[Int], strides: Sequence[Int], dtype: torch.dtype, device: torch.device
 ) -> Operand:
@@ -36,6 +42,8 @@ def allocate(
         tensor = trace.call(private.empty_strided_cpu, *layout, dtype)
         if _HUGE_ADVICE is not None and product(shape) * dtype.itemsize >= 2 * HUGE_PAGE:
             trace.call(_advise_huge_pages, tensor)
+    elif device.type == "cuda" and is_current(trace, device.index):
+        tensor = trace.call(private.empty_strided_gpu, *layout, dtype)
     else:
         options = f"dtype={trace.text(dtype)}, device={trace.text(device)}"
         tensor = trace.evaluate(f"{trace.reference(torch.empty_strided)}(*{trace.text(layout)}, {options})")

@@ -6,7 +6,7 @@ import inspect
 import json
 import linecache
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ import triton.language as tl
 
 from pyindex import private
 from pyindex.backends.common import Arguments, KernelCache, count_launch, describe_checks, report
+from pyindex.backends.memory import is_current
 from pyindex.backends.triton import library, targets
 from pyindex.backends.triton.kernel import KernelPrinter
 from pyindex.backends.triton.tiling import THREADS, WARP, tile
@@ -90,9 +91,9 @@ def _interpret(kernel: Any, programs: int, *args: int) -> None:
         private.triton_interpret(kernel.fn, programs, args)
 
 
-def _launch_on(device: int, kernel: Any, options: dict[str, Any], programs: int, *args: int) -> None:
+def _call_on(device: int, launch: Callable[..., None], *args: Any) -> None:
     with torch.cuda.device(device):
-        kernel[(programs,)](*args, **options)
+        launch(*args)
 
 
 def _empty_report(device: torch.device) -> torch.Tensor:
@@ -137,17 +138,14 @@ class Launcher:
         if self.interprets:
             trace.call(_interpret, kernels[source], programs, *args)
             return
+        driver, index = triton.runtime.driver.active, self.device.index or 0
         # Loading now keeps it under the lock, and ahead of the first of several kernels that write.
-        with _compiling(), torch.cuda.device(self.device.index):
+        with _compiling(), torch.cuda.device(index):
             kernel = _loaded[source] = _loaded.get(source) or kernels[source]
-            options = _options(triton.runtime.driver.active.get_current_target().backend)
-            private.triton_load(kernel, len(args), options)
-        # Triton launches on the current device, and on its current stream.
-        if torch.cuda.device_count() > 1 and not trace.test(
-            f"{trace.reference(torch.cuda.current_device)}() == {self.device.index}",
-            torch.cuda.current_device() == self.device.index,
-        ):
-            trace.call(_launch_on, self.device.index, kernel, options, programs, *args)
+            launch, handles = private.triton_load(kernel, len(args), _options(driver.get_current_target().backend))
+        stream = Handle(f"{trace.reference(driver.get_current_stream)}({index})")
+        args = [programs, 1, 1, stream, *(Handle(trace.reference(handle)) for handle in handles), *args]
+        if is_current(trace, index):
+            trace.call(launch, *args)
         else:
-            texts = [*map(trace.text, args), *(f"{name}={value}" for name, value in options.items())]
-            trace.act(f"{trace.reference(kernel)}[{trace.text((programs,))}]({', '.join(texts)})")
+            trace.call(_call_on, index, launch, *args)
