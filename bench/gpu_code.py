@@ -22,7 +22,7 @@ from bench.pattern import READS, WRITES
 from bench.stand_in import forget_plans, stand_in
 from bench.tables import Table
 from pyindex.backends import cpu, triton
-from pyindex.backends.triton import runtime, targets
+from pyindex.backends.triton import targets
 from pyindex.backends.triton.runtime import Kernel
 from pyindex.backends.triton.tiling import THREADS
 from pyindex.host.trace import Trace
@@ -87,18 +87,12 @@ def _code_rows(chosen: Sequence[Case], options: argparse.Namespace) -> Iterator[
         before = kernels
 
 
-def _seconds(call: Callable[[], Any]) -> float:
-    return min(timeit.repeat(call, number=20, repeat=100)) / 20
-
-
 def _host_rows(chosen: Sequence[Case], target: str) -> Iterator[list[str]]:
     for case in chosen:
         call = _call(case, scale=0.001)
-        with stand_in(target, runs=False) as driver:
-            call()
-            kernel, options = driver.loaded[-1].fn, runtime._options("cuda")
-            dispatch = partial(kernel[(1,)], *[0] * len(kernel.params), **options)
-            yield [case.name, *(f"{_seconds(each) * 1e6:.1f}" for each in (call, dispatch))]
+        with stand_in(target, runs=False):
+            seconds = min(timeit.repeat(call, number=20, repeat=100)) / 20
+        yield [case.name, f"{seconds * 1e6:.1f}"]
 
 
 def main() -> None:
@@ -118,8 +112,7 @@ def main() -> None:
     tables = [Table(group.capitalize(), header, list(_code_rows(groups[group], options))) for group in groups]
     timed = [*groups.get(READS, ()), *groups.get(WRITES, ())]
     note = "A whole call on small CPU tensors, up to the driver's own launch."
-    header = ["case", "call, µs", "of which in Triton"]
-    tables.append(Table("The host's share", header, list(_host_rows(timed, options.target)), [note]))
+    tables.append(Table("The host's share", ["case", "call, µs"], list(_host_rows(timed, options.target)), [note]))
     for table in tables:
         print(table.markdown()) if options.markdown else table.show(Console())
 
