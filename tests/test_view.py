@@ -118,3 +118,22 @@ def test_a_forced_back_end_hands_nothing_over():
     assert type(view.get()) is Subclass
     with px.backend("cpu"), pytest.raises(px.BackendError):
         view.get()
+
+
+@pytest.mark.parametrize("dims", [(1, 1, 5), (1, -2, -4), (5, 1, 1), (1, 5, 1)])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, dims: x.permute(dims),
+        lambda x, dims: x.flip(dims),
+        lambda x, dims: x.squeeze(dims),
+        lambda x, dims: x.movedim(dims, (0, 1, 2)),
+        lambda x, dims: x.movedim((0, 0, 2), dims),
+    ],
+)
+def test_dims_with_two_faults_raise_as_in_torch(step, dims):
+    x = torch.zeros(2, 1, 3)
+    with pytest.raises((IndexError, RuntimeError)) as expected:
+        step(x, dims)
+    with pytest.raises(expected.type):
+        step(px.view(x), dims).get()

@@ -27,9 +27,12 @@ def wrap_dim(dim: Int, ndim: int, scalar_ok: bool = True) -> int:
 
 
 def _distinct_dims(dims: Ints, ndim: int) -> list[int]:
-    wrapped = [wrap_dim(dim, ndim) for dim in dims]
-    if len(set(wrapped)) < len(wrapped):
-        raise RuntimeError(f"a dimension appears more than once in {list(dims)}")
+    """As in torch, the first fault from the left decides the error."""
+    wrapped: list[int] = []
+    for number in (wrap_dim(dim, ndim) for dim in dims):
+        if number in wrapped:
+            raise RuntimeError(f"a dimension appears more than once in {list(dims)}")
+        wrapped.append(number)
     return wrapped
 
 
@@ -151,6 +154,9 @@ def transpose(plan: AddressMap, dim0: Int, dim1: Int) -> None:
 def movedim(plan: AddressMap, source: Ints, destination: Ints) -> None:
     if len(source) != len(destination):
         raise RuntimeError(f"source {list(source)} and destination {list(destination)} differ in length")
+    # Here torch reports any dimension that is out of range before one that repeats.
+    for dim in (*source, *destination):
+        wrap_dim(dim, plan.ndim)
     moved = _distinct_dims(source, plan.ndim)
     placed = dict(zip(_distinct_dims(destination, plan.ndim), moved, strict=True))
     others = (number for number in range(plan.ndim) if number not in moved)
