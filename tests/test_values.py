@@ -34,6 +34,15 @@ def test_casts_round_as_in_torch(source, backend, device):
         assert work["launches"] == (backend != "torch")
 
 
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16], ids=str)
+def test_float64_beside_each_tie_rounds_as_in_torch(half, backend, device):
+    values = torch.arange(2**15, dtype=torch.int32).short().view(half).double()
+    ties = (values[:-1] + values[1:]) / 2
+    x = ties[:, None] * T([1 - 2**-52, 1, 1 + 2**-52, 1 + 2**-30, -1 - 2**-30, -1 + 2**-30], dtype=torch.float64)
+    x = x[ties.isfinite()]
+    assert_same(px.view(x.to(device)).flip(0).to(half).get(), x.flip(0).to(half))
+
+
 def test_two_casts_are_not_merged(device):
     x = T([1.001, 300.7], device=device)
     assert_same(px.view(x).bfloat16()[[1, 0]].double().get(), x.bfloat16()[[1, 0]].double())

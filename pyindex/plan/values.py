@@ -66,10 +66,28 @@ def signed(word: Expr, operand: Operand, part: Expr) -> Expr:
     return Expr("xor", word.kind, word, constant(flips, operand.dtype, part))
 
 
+@functools.cache
+def _rounds_once() -> bool:
+    """Whether the installed torch rounds a float64 straight to a half. Older ones round it to float32 first."""
+    return torch.tensor(1 + 2**-11 + 2**-30, dtype=torch.float64, device="cpu").half().item() > 1
+
+
+def _rounded_to_odd(word: Expr) -> Expr:
+    """A float64 cut to 13 significant bits, the last of which is set if any set bit was lost.
+
+    That is two more than a half has, so it rounds to the same half, and float32 holds it exactly on the way.
+    """
+    zero, last, tail, head = (Expr("bits", "i64", info=bits) for bits in (0, 2**40, 2**41 - 1, -(2**41)))
+    odd = select(apply("less", zero, Expr("and", "i64", word, tail)), last, zero)
+    return Expr("xor", "i64", Expr("and", "i64", word, head), odd)
+
+
 def cast(word: Expr, source: torch.dtype, target: torch.dtype) -> Expr:
     """Convert by the same hops as torch, since each hop rounds or wraps."""
     if source == target:
         return word
+    if source == torch.float64 and target in HALF_TYPES and _rounds_once():
+        word = _rounded_to_odd(word)
     via = None
     if torch.float32 not in (source, target) and (source in HALF_TYPES or target in HALF_TYPES):
         via = torch.float32

@@ -17,7 +17,7 @@ from pyindex.plan.transfer import Transfer
 from pyindex.schedule.nest import Dependence
 
 VECTOR_BYTES = 16
-_CARRY_DATA = ("cast", "select", "xor", "given", "or_else")
+_CARRY_DATA = ("cast", "select", "xor", "and", "given", "or_else")
 
 
 class Access(NamedTuple):
