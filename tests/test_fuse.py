@@ -246,6 +246,8 @@ def test_a_copy_between_two_tensors_needs_no_temporary():
         "order[order % 2] = 2**70",
         "y = x.byte(); y[i] = 300; y[j % 4] = -1; return y",
         "cube[i % 2] = 1e9",
+        "cube[i % 2] = 65519.0",
+        "y = x.bfloat16(); y[i] = 1e39; return y",
         "x[:1].expand(4, 6)[i[:1]] = 5",
         "x[:, 0] = x[:, j][:, 0]",
         "rows[n - 2] = x[i][:, j]; return rows",

@@ -180,7 +180,8 @@ def plan_write(trace: Trace, chain: Chain, value: Chain | values.Scalar) -> bool
 @functools.lru_cache(maxsize=1024)
 def _words(number: complex, spelling: str, dtype: torch.dtype) -> values.Scalar | None:
     try:
-        return values.words_of(torch.empty((), dtype=dtype, device="cpu").fill_(number))
+        # Torch checks a half's range only when it fills more than one element.
+        return values.words_of(torch.empty(2, dtype=dtype, device="cpu").fill_(number)[0])
     except (*USER_ERRORS, OverflowError):
         return None
 
