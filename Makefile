@@ -1,6 +1,6 @@
 PYTHON ?= python3
-# The torch that a new environment gets. Any from 2.11 to 2.14 works.
-TORCH ?= torch==2.13.0
+# The torch that a new environment gets. Any from 2.11 to 2.16 that is built for your Python works.
+TORCH ?= torch==2.16.0
 BIN := .venv/bin
 READY := .venv/ready
 

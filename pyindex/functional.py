@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -13,8 +13,6 @@ from pyindex.parse.resolve import integer
 from pyindex.views import View, view
 
 __all__ = ["expand", "index_select", "squeeze", "unsqueeze"]
-
-Input = TypeVar("Input", torch.Tensor, View)
 
 
 def _checked(input: Any) -> Any:
@@ -34,7 +32,7 @@ def _chained(input: Any, steps: Callable[[View], View]) -> Any:
     return steps(input) if isinstance(input, View) else steps(view(input)).get()
 
 
-def index_select(input: Input, dim: int, index: torch.Tensor | View) -> Input:
+def index_select[Input: (torch.Tensor, View)](input: Input, dim: int, index: torch.Tensor | View) -> Input:
     """Select along `dim` by a 1-D index. Negative entries count from the end."""
     number = _dim(dim, _checked(input).ndim)
     if not isinstance(index, (torch.Tensor, View)) or not is_integral(index.dtype) or index.dtype in MASK_DTYPES:
@@ -44,7 +42,7 @@ def index_select(input: Input, dim: int, index: torch.Tensor | View) -> Input:
     return _chained(input, lambda chain: chain._step("oindex", ((slice(None),) * number + (index,),)))
 
 
-def expand(input: Input, expand_shape: Sequence[int] | torch.Tensor) -> Input:
+def expand[Input: (torch.Tensor, View)](input: Input, expand_shape: Sequence[int] | torch.Tensor) -> Input:
     """Repeat the axes of size 1 to `expand_shape`. A smaller size keeps an axis's leading slices."""
     shape = _checked(input).shape
     sizes = [integer(size, "each size in expand_shape") for size in expand_shape]
@@ -56,13 +54,15 @@ def expand(input: Input, expand_shape: Sequence[int] | torch.Tensor) -> Input:
     return input[tuple([slice(size) for size in sizes])].expand(sizes)
 
 
-def squeeze(input: Input, dim: int | Sequence[int] | None = None, zero_is_placeholder: bool = False) -> Input:
+def squeeze[Input: (torch.Tensor, View)](
+    input: Input, dim: int | Sequence[int] | None = None, zero_is_placeholder: bool = False
+) -> Input:
     """Drop the listed axes, or all axes, that have size 1. `zero_is_placeholder` has no effect."""
     ndim = _checked(input).ndim
     listed = range(ndim) if dim is None else dim if isinstance(dim, Sequence) else [dim]
     return input.squeeze(tuple(sorted({_dim(each, ndim) for each in listed})))
 
 
-def unsqueeze(input: Input, axis: int) -> Input:
+def unsqueeze[Input: (torch.Tensor, View)](input: Input, axis: int) -> Input:
     """Insert an axis of size 1 at position `axis` of the result."""
     return input.unsqueeze(_dim(axis, _checked(input).ndim + 1, "axis"))

@@ -7,7 +7,7 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
@@ -208,10 +208,7 @@ def cpu_allocations(call: Callable[[], object]) -> list[int]:
     return [event.cpu_memory_usage() for events in threads for event in events if event.kind() == "memory_alloc"]
 
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def hidden_from_dynamo(function: _Function) -> _Function:
+def hidden_from_dynamo[Function: Callable[..., Any]](function: Function) -> Function:
     """Keep `torch.compile` out of a function and its callees, when code that it left uncompiled calls them."""
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP

@@ -11,6 +11,7 @@ import torch
 import pyindex as px
 
 T = torch.tensor
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 
 
 def ar(*shape, **options):

@@ -20,8 +20,8 @@ import torch
 from torch import nn
 
 import pyindex as px
-from tests.fusing import check, run_cell
-from tests.helpers import T, ar, assert_same, counted
+from tests.fusing import assert_alike, check, run_cell
+from tests.helpers import T, ar, assert_same, counted, needs_torchscript
 
 X, I, J = ar(4, 6).float(), T([3, 0, 3]), T([5, 1])  # noqa: E741
 EXPECTED = X[I][:, J]
@@ -443,12 +443,45 @@ def test_postponed_annotations_stay_text():
     assert px.fuse(run_cell(cell, i=I)["f"])(X)[0].__annotations__ == {"a": "Missing[i]"}
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="type parameters need Python 3.12")
 def test_type_parameters():
     cell = "class A[U]:\n    @px.fuse\n    def f[V](self, x: V):\n        type W = list[V]\n        return x[i], U, W\n"
     with counted() as change:
         _, outer, alias = run_cell(cell, i=I)["A"]().f(X)
     assert (outer.__name__, str(alias.__value__), change["launches"]) == ("U", "list[V]", 1)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="the syntax of Python 3.15")
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "def f(x, i):\n    part = t'{x[i]!r:>9}'.interpolations[0]\n    return part.value, part.expression",
+        "def f(x, i):\n    return [*x[k] for k in [i]]",
+        "def f(x, i):\n    return {**{'a': x[k]} for k in [i]}['a']",
+        "lazy import torch\ndef f(x, i):\n    return torch.index_select(x, 0, i)[:, 1:]",
+        "lazy from torch import float16\ndef f(x, i):\n    return x[i].to(float16)",
+        "def f(x: Missing, i: Missing[0]) -> Missing:\n    y: Missing = x[i]\n    return y",
+        "def f(x, i):\n    def g(a: Missing[i]) -> x[i]: return x[a]\n    return g(i)",
+        "def f(x, i, keys=frozendict(a=1)):\n    return x[i][:, keys['a']:]",
+        "def f[V = int](x: V, i):\n    try: return x[i]\n    except KeyError, TypeError: pass",
+    ],
+)
+def test_the_newest_syntax(cell):
+    fused = px.fuse(run_cell(cell)["f"])
+    with counted() as change:
+        actual = fused(X, I)
+    assert_alike(actual, run_cell(cell)["f"](X, I))
+    assert change["launches"] == 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are deferred from Python 3.14")
+def test_annotations_stay_deferred():
+    names = run_cell(
+        "class M(torch.nn.Module):\n    def forward(self, x: Later) -> Later: return x[i]\n"
+        "module = px.fuse(M())\n@px.fuse\ndef f(x: Later): return x[i]\nLater = int",
+        i=I,
+    )
+    assert names["f"].__annotations__ == {"x": int}
+    assert_same(names["module"](X), X[I])
 
 
 def test_long_and_deeply_nested_chains():
@@ -526,5 +559,6 @@ def test_a_graph_module_may_be_edited_after_fuse():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@needs_torchscript
 def test_torchscript_reads_a_fused_module_as_written():
     assert_same(torch.jit.script(px.fuse(Picker()))(I), EXPECTED)

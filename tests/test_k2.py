@@ -101,7 +101,8 @@ def test_random_sums_agree_with_nested_lists(backend, device, dtype):
         src = torch.randint(-9, 9, (2 * rng.randrange(5),), device=device).to(dtype)[::2]
         src = (src * 1j).conj() if dtype.is_complex else src
         rows = [[rng.randrange(-1, len(src)) for _ in row] for row in random_lists(rng, 2)]
-        expected = [sum(src[entry].item() for entry in row if entry >= 0) for row in rows]
+        zero = src.new_zeros(()).item()
+        expected = [sum((src[entry].item() for entry in row if entry >= 0), zero) for row in rows]
         assert_same(k2.index_and_sum(src, ragged(rows)), T(expected, dtype=dtype))
 
 

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import pyindex as px
-from tests.helpers import T, ar, assert_same, counted
+from tests.helpers import T, ar, assert_same, counted, needs_torchscript
 
 I, J = T([3, 0, 3]), T([5, 1])  # noqa: E741
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -152,7 +152,7 @@ def test_graph_breaks(f):
         lambda g, x: torch.func.hessian(lambda x: g(x, I, J).pow(3).sum())(x),
         lambda g, x: torch.func.grad(lambda w: (g(x, I, J) * w).sum())(T(2.0)),
         lambda g, x: torch.func.functionalize(g)(x, I, J) + 0,
-        lambda g, x: torch.jit.trace(g, (x, I, J))(-x, I - 1, J),
+        pytest.param(lambda g, x: torch.jit.trace(g, (x, I, J))(-x, I - 1, J), marks=needs_torchscript),
         lambda g, x: torch.fx.experimental.proxy_tensor.make_fx(g)(x, I, J)(-x, I - 1, J),
     ],
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import torch
 
@@ -17,7 +17,6 @@ from pyindex.plan.expr import Expr
 from pyindex.state import counters
 
 MAX_KERNELS = 512
-Kernel = TypeVar("Kernel")
 
 
 class Arguments:
@@ -46,7 +45,7 @@ class Arguments:
         return self._add(operand, "ptr", lambda: self.trace.pointer(operand))
 
 
-class KernelCache(Generic[Kernel]):
+class KernelCache[Kernel]:
     """Kernels by source text. A host function keeps its own reference, so eviction never frees one that can run."""
 
     def __init__(self, build: Callable[[str], Kernel]) -> None:

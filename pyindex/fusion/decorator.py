@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from types import FunctionType
-from typing import TypeVar
 
 import torch
 
 from pyindex.fusion.functions import fused_copy
 from pyindex.fusion.modules import fuse_forward
 
-Target = TypeVar("Target")
 
-
-def fuse(target: Target) -> Target:
+def fuse[Target](target: Target) -> Target:
     """Run each indexing expression in a function as one kernel. The program's results stay as they were.
 
     `target` is a function, a method or a lambda, under any decorators, and the result is a fused copy of it. Given

@@ -16,7 +16,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _SCOPE, _FUNCTION = "<pyindex scope>", "<pyindex function>"
 #: Instructions that differ with the code around a function, and say nothing of its meaning.
-_INCIDENTAL = ("EXTENDED_ARG", "PUSH_NULL", "NOP", "PRECALL", "COPY_FREE_VARS", "NOT_TAKEN")
+_INCIDENTAL = ("EXTENDED_ARG", "PUSH_NULL", "NOP", "COPY_FREE_VARS", "NOT_TAKEN")
 
 
 class NoSourceError(OSError, TypeError, RuntimeError, ValueError):

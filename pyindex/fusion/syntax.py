@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 
@@ -29,8 +29,6 @@ _VIEWS = PROPERTIES | {
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Tuple, ast.List, ast.Slice, ast.Starred, ast.keyword)
 _PLAIN_NODES = (*_OPERATIONS, ast.Constant, ast.Attribute, ast.Subscript)
 _MARKERS = (ast.expr_context, ast.operator, ast.unaryop, ast.cmpop)
-
-Node = TypeVar("Node", bound=ast.AST)
 
 
 class Link(NamedTuple):
@@ -116,7 +114,7 @@ def joined(links: Iterable[Link], receiver: ast.expr) -> ast.expr:
     return receiver
 
 
-def substituted(tree: Node, replace: Callable[[ast.Name], ast.expr]) -> Node:
+def substituted[Node: ast.AST](tree: Node, replace: Callable[[ast.Name], ast.expr]) -> Node:
     """A copy of a tree that binds no names, with each name replaced."""
 
     class Substitute(ast.NodeTransformer):

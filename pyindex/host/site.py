@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from pyindex import private
 from pyindex.host.trace import Trace, UnplannableError
@@ -11,7 +11,6 @@ from pyindex.host.trace import Trace, UnplannableError
 MAX_VARIANTS = 48
 MAX_SITES = 2048
 _MISSED = object()
-Entry = TypeVar("Entry")
 
 
 def _missed(*args: Any) -> object:
@@ -76,7 +75,7 @@ def binding(plan: Callable[..., Any]) -> Callable[..., Any]:
     return bind_all
 
 
-class Cache(dict[Hashable, Entry]):
+class Cache[Entry](dict[Hashable, Entry]):
     """Entries made on demand by `make(key)`. Past `MAX_SITES` it starts afresh; the kernels stay compiled."""
 
     def __init__(self, make: Callable[[Any], Entry]) -> None:

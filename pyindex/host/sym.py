@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 #: Longer products get a name, which keeps the cost of a step independent of the chain before it.
 MAX_FACTORS = 12
@@ -118,7 +118,7 @@ class Sym:
         return self.value
 
 
-Int: TypeAlias = "int | Sym"
+type Int = int | Sym
 
 
 def hint(number: Int) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -13,8 +13,6 @@ from pyindex.ragged import Ragged, RaggedShape, kernels, sums
 from pyindex.ragged.keys import Splits, plain_index
 from pyindex.ragged.select import OutputSize, bad_entry, check_sizes, given_sizes, select_rows, spans_of
 from pyindex.ragged.splits import check_num_axes, dtype_for, first_true, require
-
-Source = TypeVar("Source", Ragged, RaggedShape)
 
 
 def expect(value: Any, name: str, *kinds: type) -> None:
@@ -113,7 +111,7 @@ def _regrouped(shape: RaggedShape, indexes: torch.Tensor, axis: int, wait: bool)
     return torch.searchsorted(parents, rows, out_int32=dtype_for(indexes.shape[0]) == torch.int32)
 
 
-def index(
+def index[Source: (Ragged, RaggedShape)](
     src: Source,
     indexes: torch.Tensor,
     need_value_indexes: bool = True,
