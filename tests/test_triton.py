@@ -188,3 +188,21 @@ def test_threads_share_the_interpreter_and_the_compiler():
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(work, range(2, 10))) == {0}
+
+
+@pytest.mark.parametrize("equal", [0.0, 0.5, 1.0])
+def test_atomic_sums_at_a_crowded_address(equal):
+    x, i = torch.zeros(90, 70, device=DEVICE, requires_grad=True), index((257,), 90, DEVICE)
+    j, weight = index((259,), 70, DEVICE), data((257, 259), torch.float32, DEVICE)
+    i[torch.rand(257) < equal], j[torch.rand(259) < equal] = 5, 69
+    ours, theirs = (torch.autograd.grad(y, x, weight)[0] for y in (px.view(x)[i][:, j].get(), x[i][:, j]))
+    assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 32, 33, 1024, 1025, 40_000])
+def test_each_ragged_value_finds_its_row(rows):
+    lengths = index((3000,), rows, "cpu").bincount(minlength=rows)
+    lengths[-1] += 1500
+    splits = torch.cat([T([0]), lengths.cumsum(0)]).to(DEVICE)
+    ragged = px.Ragged.from_splits(torch.zeros(4500, device=DEVICE), splits)
+    assert ragged.shape.row_ids(1).tolist() == torch.repeat_interleave(lengths).tolist()
