@@ -48,6 +48,8 @@ def is_plain(tensor: torch.Tensor) -> bool:
         type(tensor) in PLAIN_TYPES
         and _keys_are_plain(torch._C._dispatch_keys(tensor).raw_repr())
         and _keys_are_plain(torch._C._dispatch_tls_local_include_set().raw_repr())
+        # Kernels negate by flipping a sign bit, which is not how an integer is negated.
+        and not (tensor.is_neg() and not (tensor.is_floating_point() or tensor.is_complex()))
     )
 
 

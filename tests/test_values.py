@@ -60,6 +60,16 @@ def test_the_bytes_of_any_dtype_move(dtype, device):
     assert torch.equal(x.view(torch.uint8), raw[[3, 1, 2, 0]])
 
 
+def test_integers_with_the_negation_bit():
+    x, rows = ar(4), T([3, 1])
+    assert px.view(torch._neg_view(x))[rows].tolist() == [-3, -1]
+    px.view(x)[rows] = torch._neg_view(rows)
+    assert x.tolist() == [0, -1, 2, -3]
+    px.view(torch._neg_view(x))[rows] = 7
+    assert x.tolist() == [0, -7, 2, -7]
+    assert px.Ragged.from_splits(torch._neg_view(x), T([0, 1, 4]))[[1]].tolist() == [[7, -2, 7]]
+
+
 def test_the_conjugate_and_negation_bits(device):
     base = T([1 + 2j, 3 - 4j], device=device)
     z = base.conj()
